@@ -1,0 +1,1 @@
+"""Wide & Deep learning: from a raw log to a ranker."""

@@ -1,0 +1,15 @@
+"""The one exception that users can cause, and help with wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WideDeepError(Exception):
+    """A problem with the data, the options or a file. The message names the cause and the way out."""
+
+
+def near_match(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
