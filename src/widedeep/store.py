@@ -1,0 +1,171 @@
+"""The model file: safetensors, with a description, a format version and a checksum in one JSON metadata key.
+
+The layout is written and read here because the safetensors library needs either a mapped path or a whole copy of
+the file in memory. Any safetensors reader opens these files.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, BinaryIO, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128
+
+from widedeep.errors import WideDeepError
+
+FORMAT_VERSION = 1
+
+# The file: the header's length (8 bytes), the header, the tensors. The header opens with these bytes in every
+# format version. The checksum comes next, and covers every byte of the file but its own.
+_OPENING = rb'{"__metadata__":{"widedeep":"{\"checksum\":\"'
+_CHECKSUM = slice(8 + len(_OPENING), 8 + len(_OPENING) + 32)
+_MOST_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_ALIGNMENT = 64  # a cache line
+_PIECE_BYTES = 1 << 20  # small enough to be hashed while it is still in cache
+_DTYPES: dict[str, np.dtype] = {
+    "BOOL": np.dtype("?"),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+T = TypeVar("T")
+
+
+class _Envelope(msgspec.Struct):
+    checksum: str
+    format: int
+    description: msgspec.Raw
+
+
+class _Entry(msgspec.Struct):
+    dtype: str
+    shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+    data_offsets: tuple[int, int]
+
+
+def write(
+    path: str | os.PathLike[str], description: msgspec.Struct, tensors: Mapping[str, NDArray], mode: int | None = None
+) -> None:
+    """Replace `path` atomically. The same input gives the same bytes."""
+    from widedeep.data.output import atomic_write
+
+    # Widest types first, so that each tensor starts on a multiple of its item size.
+    ordered = dict(sorted(tensors.items(), key=lambda pair: (-pair[1].itemsize, pair[0])))
+    header = _header(description, ordered)
+    checksum = _start_checksum(header)
+    for piece in _pieces(ordered):
+        checksum.update(piece)
+    header[_CHECKSUM] = checksum.hexdigest().encode()
+    with atomic_write(path, mode=mode) as file:
+        file.write(header)
+        for piece in _pieces(ordered):
+            file.write(piece)
+
+
+def read(
+    path: str | os.PathLike[str], kind: type[T], wanted: Callable[[str], bool] = lambda _: True
+) -> tuple[T, dict[str, NDArray]]:
+    """Verify the whole file, and return its description and private, aligned copies of the wanted tensors."""
+    try:
+        with Path(path).open("rb") as file:
+            return _read(file, path, kind, wanted)
+    except OSError as error:
+        raise WideDeepError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None
+
+
+def _header(description: msgspec.Struct, tensors: Mapping[str, NDArray]) -> bytearray:
+    described = msgspec.json.encode(description)
+    msgspec.json.decode(described, type=type(description))  # JSON has no NaN: fail now rather than at loading
+    envelope = _Envelope("0" * 32, FORMAT_VERSION, msgspec.Raw(described))
+    fields: dict[str, object] = {"__metadata__": {"widedeep": msgspec.json.encode(envelope).decode()}}
+    offset = 0
+    for name, tensor in tensors.items():
+        fields[name] = _Entry(_DTYPE_NAMES[tensor.dtype], tensor.shape, (offset, offset + tensor.nbytes))
+        offset += tensor.nbytes
+    header = msgspec.json.encode(fields)
+    header += b" " * (-(8 + len(header)) % _ALIGNMENT)
+    if len(header) > _MOST_HEADER_BYTES:
+        raise WideDeepError("The model's description is over 100 MB, too large to save. Use fewer columns or classes.")
+    return bytearray(len(header).to_bytes(8, "little") + header)
+
+
+def _pieces(tensors: Mapping[str, NDArray]) -> Iterator[memoryview]:
+    """The tensors' bytes in C order. A strided tensor is copied a piece at a time."""
+    for tensor in tensors.values():
+        rows = np.atleast_1d(tensor)
+        step = max(1, _PIECE_BYTES // max(1, rows[:1].nbytes))
+        for start in range(0, len(rows), step):
+            yield np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data
+
+
+def _start_checksum(header: bytes | bytearray) -> xxh3_128:
+    return xxh3_128(header[: _CHECKSUM.start] + header[_CHECKSUM.stop :])
+
+
+def _read(file: BinaryIO, path: object, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
+    header = file.read(_CHECKSUM.start)
+    if header[8:] != _OPENING:
+        raise WideDeepError(f"{path} is not a widedeep model file, or its start is damaged. Check the path.")
+    header_bytes = int.from_bytes(header[:8], "little")
+    tensor_bytes = os.fstat(file.fileno()).st_size - 8 - header_bytes
+    try:
+        if not len(_OPENING) < header_bytes <= _MOST_HEADER_BYTES or tensor_bytes < 0:
+            raise ValueError("its header is cut short")
+        header += file.read(header_bytes - len(_OPENING))
+        fields = msgspec.json.decode(header[8:], type=dict[str, msgspec.Raw])
+        metadata = msgspec.json.decode(fields.pop("__metadata__"), type=dict[str, str])
+        envelope = msgspec.json.decode(metadata["widedeep"], type=_Envelope)
+        if envelope.format > FORMAT_VERSION:
+            raise WideDeepError(
+                f"{path} has format {envelope.format}, newer than the format {FORMAT_VERSION} that this version "
+                "of widedeep reads. Upgrade widedeep."
+            )
+        entries = {name: msgspec.json.decode(field, type=_Entry) for name, field in fields.items()}
+        _check_layout(entries, tensor_bytes)
+        checksum = _start_checksum(header)
+        tensors = _read_tensors(file, entries, wanted, checksum)
+        if checksum.hexdigest() != envelope.checksum:
+            raise ValueError("its checksum does not match")
+        return msgspec.json.decode(envelope.description, type=kind), tensors
+    except (ValueError, KeyError, RecursionError, msgspec.MsgspecError) as error:
+        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
+
+
+def _check_layout(entries: Mapping[str, _Entry], tensor_bytes: int) -> None:
+    """Nothing is allocated until the tensors are known to fill the file exactly."""
+    offset = 0
+    for name, entry in entries.items():
+        stop = offset + math.prod(entry.shape) * _DTYPES[entry.dtype].itemsize
+        if entry.data_offsets != (offset, stop):
+            raise ValueError(f"the tensor {name!r} does not fit its place")
+        offset = stop
+    if offset != tensor_bytes:
+        raise ValueError("it is cut short" if offset > tensor_bytes else "it has extra bytes at the end")
+
+
+def _read_tensors(
+    file: BinaryIO, entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
+) -> dict[str, NDArray]:
+    tensors = {}
+    for name, entry in entries.items():
+        size = entry.data_offsets[1] - entry.data_offsets[0]
+        kept = _aligned_bytes(size) if wanted(name) else None
+        for start in range(0, size, _PIECE_BYTES):
+            piece = file.read(min(_PIECE_BYTES, size - start))
+            checksum.update(piece)
+            if kept is not None:
+                kept[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
+        if kept is not None:
+            tensors[name] = kept.view(_DTYPES[entry.dtype]).reshape(entry.shape)
+    return tensors
+
+
+def _aligned_bytes(size: int) -> NDArray[np.uint8]:
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size]
