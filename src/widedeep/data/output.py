@@ -1,0 +1,200 @@
+"""Writing files: whole or not at all, and no more readable than the data that they came from."""
+
+import io
+import os
+import queue
+import secrets
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from widedeep.data.values import as_text
+from widedeep.errors import WideDeepError
+
+FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001 - spreadsheets run the full-width forms too
+PLAIN_NUMBER = r"^\s*[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?\s*$"
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, mode: int | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` if the block ends well, and otherwise vanishes."""
+    target = Path(os.path.realpath(path))  # write through a link, as a shell would
+    temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o666 if mode is None else mode
+    try:
+        if Path(path).exists():
+            if not Path(path).is_file():  # such as /dev/null, which must never be replaced
+                with Path(path).open("wb") as file:
+                    yield file
+                return
+            mode &= target.stat().st_mode
+        if hasattr(os, "getegid") and _new_file_group(target.parent) != os.getegid() and not mode & stat.S_IROTH:
+            mode &= ~0o070  # the folder would hand the file to another group than `mode` was meant for
+        try:
+            descriptor, is_named = _create(temporary, mode)
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+                if not is_named:
+                    # Any src_dir_fd makes this linkat, which follows the link in /proc.
+                    os.link(f"/proc/self/fd/{descriptor}", temporary, src_dir_fd=descriptor, follow_symlinks=True)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise WideDeepError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _create(temporary: Path, mode: int) -> tuple[int, bool]:
+    """A descriptor, and whether its file has a name yet. One with no name leaves nothing behind after a kill."""
+    if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
+        with suppress(OSError):
+            return os.open(temporary.parent, os.O_TMPFILE | os.O_WRONLY, mode), False
+    return os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode), True
+
+
+def _new_file_group(folder: Path) -> int:
+    status = folder.stat()
+    return status.st_gid if status.st_mode & stat.S_ISGID or sys.platform != "linux" else os.getegid()
+
+
+def check_output(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work, an output that could not be written or would destroy an input."""
+    target = Path(path)
+    folder = Path(os.path.realpath(path)).parent
+    try:
+        if target.is_dir():
+            raise WideDeepError(f"The output {path} is a folder. Give the name of a file.")
+        if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
+            raise WideDeepError(f"The output {path} is also an input. Write to another file.")
+        if not folder.is_dir():
+            raise WideDeepError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
+        if (target.is_file() or not target.exists()) and not os.access(folder, os.W_OK | os.X_OK):
+            raise WideDeepError(f"Cannot write {path}: the folder {folder} is not writable.")
+    except OSError as error:
+        raise WideDeepError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def mode_of(paths: Iterable[Path]) -> int:
+    """Permission bits for a file derived from these: no one who cannot read them all may read it."""
+    mode = 0o666
+    for path in paths if os.name == "posix" else ():
+        real = Path(os.path.realpath(path))
+        try:
+            # To read a file, one must also be let through every folder above it.
+            gates = [(real.stat(), 0o4), *((folder.stat(), 0o1) for folder in real.parents)]
+        except OSError:
+            return 0o600
+        for status, bit in gates:
+            group, others = status.st_mode >> 3 & bit, status.st_mode & bit
+            if not (group and others):
+                mode &= 0o660 if group and status.st_gid == os.getegid() else 0o600
+    return mode
+
+
+def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, *, mode: int | None = None) -> int:
+    """Stream frames to Parquet, TSV or CSV by the suffix, or as CSV to stdout. Return the number of rows."""
+    if path is None:
+        return _write_stdout(frames)
+    suffix = Path(path).suffix.lower()
+    if suffix in (".gz", ".zst", ".zip", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".feather", ".arrow"):
+        raise WideDeepError(f"Cannot write {path}: name the output .csv, .tsv or .parquet.")
+    rows = 0
+    with atomic_write(path, mode=mode) as file:
+        if suffix in (".parquet", ".pq"):
+            return _write_parquet(iter(frames), file)
+        for i, frame in enumerate(frames):
+            file.write(_csv(frame, "\t" if suffix == ".tsv" else ",", with_header=i == 0))
+            rows += frame.height
+    return rows
+
+
+def _write_stdout(frames: Iterable[pl.DataFrame]) -> int:
+    rows = 0
+    try:
+        sys.stdout.flush()
+        for i, frame in enumerate(frames):
+            text = _csv(frame, ",", with_header=i == 0)
+            if hasattr(sys.stdout, "buffer"):
+                sys.stdout.buffer.write(text)
+            else:
+                sys.stdout.write(text.decode())
+            rows += frame.height
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # the reader has had enough, as `head` does; the command ends quietly
+    except OSError as error:
+        raise WideDeepError(f"Cannot write to standard output: {error.strerror}.") from None
+    return rows
+
+
+def _csv(frame: pl.DataFrame, separator: str, *, with_header: bool) -> bytes:
+    table = pl.DataFrame({str(i): _cells(column) for i, column in enumerate(frame)})
+    text = io.BytesIO()
+    if with_header:
+        names = pl.DataFrame([tuple(_escaped(pl.Series(frame.columns, dtype=pl.String)))], orient="row")
+        names.write_csv(text, separator=separator, include_header=False)
+    table.write_csv(text, separator=separator, include_header=False)
+    return text.getvalue()
+
+
+def _cells(column: pl.Series) -> pl.Series:
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
+        return column
+    if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
+        items = column.cast(pl.List(pl.String))
+        return _escaped(items.list.join("|"))
+    return _escaped(as_text(column))
+
+
+def _escaped(text: pl.Series) -> pl.Series:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    is_formula = text.str.contains(FORMULA)
+    if not is_formula.any():
+        return text
+    return ("'" + text).zip_with(is_formula & ~text.str.contains(PLAIN_NUMBER), text)
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> int:
+    """Polars only pulls frames, so it pulls on a second thread: they are still made, and interrupted, on this one."""
+    from polars.io.plugins import register_io_source
+
+    first = next(frames, pl.DataFrame())
+    waiting: queue.Queue[pl.DataFrame | None] = queue.Queue(1)
+
+    def handed_over(*_: object) -> Iterator[pl.DataFrame]:
+        while (frame := waiting.get()) is not None:
+            yield frame
+
+    source = register_io_source(handed_over, schema=first.schema)
+    rows = 0
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(source.sink_parquet, file, maintain_order=True)
+
+        def hand_over(frame: pl.DataFrame | None) -> None:
+            while not writing.done():
+                with suppress(queue.Full):
+                    return waiting.put(frame, timeout=0.05)
+            return None
+
+        try:
+            for frame in chain([first], frames):
+                if writing.done():
+                    break
+                hand_over(frame)
+                rows += frame.height
+        finally:
+            hand_over(None)
+        try:
+            writing.result()
+        except pl.exceptions.PolarsError as error:
+            raise OSError(str(error)) from None
+    return rows
