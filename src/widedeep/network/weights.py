@@ -1,0 +1,38 @@
+"""What a network has learned, and its starting values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widedeep.batch import Floats
+from widedeep.kernels.vector import aligned_zeros
+from widedeep.network.layout import Layout
+
+
+class Weights(NamedTuple):
+    embeddings: Floats  # [rows, embedding_dim]
+    wide: Floats  # [rows, outputs]
+    layers: Floats  # flat, and padded with zeros: see `layer_views`
+    statistics: Floats  # [rows, statistics]: counted, not trained. In training each row has a version for each fold.
+
+
+def layer_views(layout: Layout, flat: Floats) -> list[tuple[Floats, Floats]]:
+    """Each layer's weights [inputs, units] and biases, as views of `flat` without the padding."""
+    views = []
+    for layer, inputs, units in zip(layout.layers, layout.widths, layout.widths[1:], strict=False):
+        block = flat[layer.start : layer.stop].reshape(-1, layer.units)
+        views.append((block[:inputs, :units], block[-1, :units]))
+    return views
+
+
+def initial_weights(layout: Layout, seed: int, embedding_scale: float) -> Weights:
+    """Small uniform embeddings, layers uniform within 1 / sqrt(inputs), and a wide part of zeros."""
+    weights = Weights(**{name: aligned_zeros(*shape) for name, shape in layout.shapes.items()})
+    random = np.random.default_rng(seed)
+    for matrix, _ in layer_views(layout, weights.layers):
+        matrix[:] = (2 * random.random(matrix.shape, np.float32) - 1) / np.sqrt(len(matrix))
+    embeddings = weights.embeddings
+    random.random(out=embeddings, dtype=np.float32)
+    embeddings -= 0.5
+    embeddings *= embedding_scale * np.sqrt(12)
+    return weights
