@@ -1,0 +1,84 @@
+"""The command line. A command is a module of this package with a function of the same name, loaded when it is run."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from widedeep.cli.display import printable
+from widedeep.errors import WideDeepError
+
+COMMANDS = {
+    "demo": "See what the wide and deep parts are for, on a simulated app store.",
+    "train": "Learn a model from labelled rows.",
+    "predict": "Score rows.",
+    "evaluate": "Measure a model on labelled rows.",
+    "inspect": "Show what a model file holds.",
+}
+_OVERVIEW = """Wide & Deep learning: from a raw log to a ranker.
+
+For example:
+
+    widedeep demo
+    widedeep train clicks.csv --label clicked -o model.wd
+    widedeep predict model.wd new.csv --keep id
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a user's mistake, and 128 plus a signal's number as shells do."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        status = _build_app(arguments[0] if arguments else None)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's flush at exit would fail again
+        return 141
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except (WideDeepError, CycloptsError, OSError) as error:
+        lines = str(error).split("\n") + (["Add --help for usage."] if isinstance(error, CycloptsError) else [])
+        print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        return 2
+    return status or 0
+
+
+def _build_app(chosen: str | None) -> App:
+    app = App(
+        name="widedeep",
+        help=_OVERVIEW,
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative_iterable=(), json_list=False, show_default=False),
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        # The summary lists a command without loading it. The chosen one's help page is its docstring.
+        app.command(f"widedeep.cli.{name}:{name}", name=name, help=None if name == chosen else summary, sort_key=place)
+
+    @app.command(sort_key=len(COMMANDS))
+    def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+        """Print the script that completes commands and flags in a shell.
+
+        For example:
+
+            source <(widedeep completion bash)
+        """
+        print(app.generate_completion(shell=shell))
+
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("widedeep")

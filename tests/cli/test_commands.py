@@ -1,0 +1,79 @@
+"""The commands from end to end, against the Python interface."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import widedeep as wd
+from widedeep.cli import main
+from widedeep.simulate import AppStore
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A simulated log, and the model that the command learns from it."""
+    folder = tmp_path_factory.mktemp("commands")
+    log, model = str(folder / "log.csv"), str(folder / "m.wd")
+    rows = AppStore(users=300, apps=40).log(20_000)
+    rows.with_columns(pl.col("installed").list.join("|"), pl.col("user").str.replace("u", "00")).write_csv(log)
+    flags = "--label label --lists installed=| --crosses installed,app --hidden 16 --epochs 2 --preset paper"
+    assert main(["train", log, "-o", model, *flags.split()]) == 0
+    return model, log
+
+
+def test_train_learns_what_python_does(files):
+    model, log = files
+    options = {"lists": {"installed": "|"}, "crosses": [["installed", "app"]], "hidden": [16], "epochs": 2}
+    expected = wd.train(log, label="label", preset="paper", **options).predict(log)
+    np.testing.assert_array_equal(wd.load(model).predict(log), expected)
+
+
+def test_predict_keeps_order_and_columns_as_written(files, tmp_path, capfd):
+    model, log = files
+    assert main(["predict", model, log, "--keep", "user,app"]) == 0
+    printed = pl.read_csv(capfd.readouterr().out.encode(), infer_schema=False)
+    assert main(["predict", model, log, "--keep", "user", "--keep", "app", "-o", str(tmp_path / "s.parquet")]) == 0
+    for scored in (printed, pl.read_parquet(tmp_path / "s.parquet")):
+        assert scored.drop("score").equals(pl.read_csv(log, infer_schema=False).select("user", "app"))
+        np.testing.assert_allclose(scored["score"].cast(pl.Float32), wd.load(model).predict(log), atol=1e-6)
+
+
+def test_predict_will_not_write_over_its_inputs(files, capsys):
+    for path in files:
+        assert main(["predict", *files, "-o", path]) == 2
+        assert path in capsys.readouterr().err
+
+
+def test_evaluate_agrees_with_scikit_learn(files, capsys):
+    model, log = files
+    rows = pl.read_csv(log).with_columns(score=wd.load(model).predict(log)).filter(pl.col("hour") >= 12)
+    assert main(["evaluate", model, log, "--where", "hour >= 12", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["rows"], result["auc"]) == pytest.approx((len(rows), roc_auc_score(rows["label"], rows["score"])))
+    assert main(["evaluate", model, log]) == 0
+    assert "20,000" in capsys.readouterr().out
+
+
+def test_inspect_shows_the_crosses(files, capsys):
+    assert main(["inspect", files[0], "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["crosses"][0]["columns"] == ["installed", "app"]
+    assert main(["inspect", files[0]]) == 0
+    assert "installed, app" in capsys.readouterr().out
+
+
+def test_swapped_arguments_are_a_mistake(files, capsys):
+    assert main(["evaluate", *reversed(files)]) == 2
+    assert "log.csv is not a widedeep model" in capsys.readouterr().err
+
+
+def test_a_closed_pipe_is_quiet(files):
+    command = [sys.executable, "-m", "widedeep", "predict", *files, "--keep", "installed"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"installed,score\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
