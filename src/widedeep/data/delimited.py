@@ -5,7 +5,6 @@ regular. The standard library's parser takes the others, and either reads them o
 """
 
 import csv
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from widedeep.config import Reading
 from widedeep.data.files import MAX_ROW, text_blocks
-from widedeep.data.layout import STAND_IN, Layout, find_layout, one_byte
+from widedeep.data.layout import STAND_IN, Layout, doubled_quotes, find_layout, one_byte
 from widedeep.data.part import Part
 from widedeep.errors import WideDeepError
 
@@ -41,7 +40,7 @@ def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iter
         if separator == STAND_IN:
             block = block.replace(layout.separator.encode(), STAND_IN.encode())
         if layout.backslash_escapes:
-            block = re.sub(rb'\\([\\"])', lambda match: b'""' if match[1] == b'"' else match[0], block)
+            block = doubled_quotes(block)
         block = rest + block
         if not block:
             continue

@@ -45,13 +45,19 @@ def one_byte(separator: str) -> str:
     return separator if len(separator.encode()) == 1 else STAND_IN
 
 
+def doubled_quotes(text: bytes) -> bytes:
+    """Spark's \\" as the standard's doubled quote."""
+    return re.sub(rb'\\([\\"])', lambda match: b'""' if match[1] == b'"' else match[0], text)
+
+
 def find_layout(path: Path, head: str, reading: Reading, expected: Sequence[str]) -> Layout:
     """Work out the layout from the file's first lines. The names that the caller expects are the best evidence."""
     given = "\t" if reading.separator in ("\\t", "tab") else reading.separator
     if given is not None and (not given or set(given) & set('"\r\n')):
         raise WideDeepError(f"The separator cannot be {given!r}.")
-    splits = {each: _split(head, each) for each in ([given] if given else []) + list(USUAL_SEPARATORS)}
     escapes = '\\"' in head and _sniff(head)[1]
+    head = doubled_quotes(head.encode()).decode() if escapes else head
+    splits = {each: _split(head, each) for each in ([given] if given else []) + list(USUAL_SEPARATORS)}
 
     wanted = {folded(name) for name in (*expected, *reading.columns)}
     numbered = bool(expected) and all(re.fullmatch(r"c\d+", name) for name in expected)
@@ -104,17 +110,21 @@ def _header_by_name(splits: dict[str, list[Row]], wanted: set[str], is_optional:
     best_rank = (0, False, 0)
     for separator, rows in splits.items() if wanted else ():
         width = _usual_width(rows)
-        for row in rows:
+        is_first = True
+        for i, row in enumerate(rows):
             found = len(wanted.intersection(map(folded, row.cells)))
-            # In a file with no header, a value may happen to be a column's name.
-            enough = 2 * found > min(len(row.cells), len(wanted) + 1) or (found and not is_optional)
-            if is_optional and enough and 2 * found <= len(row.cells):
-                enough = found > 1 and not _has_number(row)
+            # A value may happen to be a column's name, so a row that could be data must show more.
+            if is_optional:
+                is_header = 2 * found > len(row.cells) or (2 * found > len(wanted) > 1 and not _has_number(row))
+            else:
+                is_header = found > 1 or (found == 1 and (is_first or _tops_numbers(row, rows[i + 1 :])))
             rank = (found, len(row.cells) == width, len(row.cells))
-            if enough and rank > best_rank:
+            if is_header and rank > best_rank:
                 best, best_rank = (separator, row), rank
-            if len(row.cells) == width > 1 and all(row.cells) and (enough or _has_number(row)):
-                break  # the table has begun, and no row below can be its header
+            if len(row.cells) == width and _filled(row) > max(1, width // 2):
+                if is_header or _has_number(row) or not is_first:
+                    break  # the table has begun, and no row below can be its header
+                is_first = False
     return best
 
 
@@ -164,13 +174,19 @@ def _usual_width(rows: list[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
 def _has_number(row: Row) -> bool:
     return any(map(NUMBER.fullmatch, row.cells))
 
 
 def _tops_numbers(row: Row, below: list[Row]) -> bool:
     """Whether the row has a word at the top of a column of numbers."""
-    for top, *cells in zip(row.cells, *(each.cells for each in below if len(each.cells) == len(row.cells)), strict=True):
+    for top, *cells in zip(
+        row.cells, *(each.cells for each in below if len(each.cells) == len(row.cells)), strict=True
+    ):
         values = [cell for cell in cells if folded(cell) not in MISSING_WORDS]
         is_word = folded(top) not in MISSING_WORDS and not NUMBER.fullmatch(top)
         if is_word and len(values) > 1 and all(map(NUMBER.fullmatch, values)):
@@ -181,7 +197,7 @@ def _tops_numbers(row: Row, below: list[Row]) -> bool:
 def _header_by_shape(rows: list[Row], is_optional: bool) -> Row | None:
     width = _usual_width(rows)
     for i, row in enumerate(rows):
-        filled = sum(bool(cell.strip()) for cell in row.cells)
+        filled = _filled(row)
         if len(row.cells) == width and (filled > 1 or width == 1):
             signs = (not _has_number(row), _tops_numbers(row, rows[i + 1 :]))
             return row if (all(signs) if is_optional else any(signs)) else None
@@ -202,14 +218,16 @@ def _without_titles(rows: list[Row]) -> list[Row]:
 
 def _refuse_mismatch(path: Path, first: Row, below: list[Row]) -> None:
     names, fields = len(first.cells), _usual_width(below)
-    if not below or any(len(row.cells) == names for row in below):
+    if len(below) < 2 or any(len(row.cells) == names for row in below):
         return
     if _has_number(first):
         raise WideDeepError(
             f"{path}, line {first.first_line}: {names} fields, but line {below[0].first_line} has "
             f"{len(below[0].cells)}. Mend or remove the wrong one."
         )
-    advice = "Add the missing names; an unnamed index often comes first." if names < fields else "Mend one or the other."
+    advice = (
+        "Add the missing names; an unnamed index often comes first." if names < fields else "Mend one or the other."
+    )
     raise WideDeepError(
         f"{path}: the header on line {first.first_line} has {names} names, but the rows from line "
         f"{below[0].first_line} have {fields} fields. {advice}"

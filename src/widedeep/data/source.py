@@ -47,7 +47,10 @@ class Source:
             from widedeep.data.where import Condition
 
             self._condition = Condition(where, self.columns)
-            self.require(self._condition.columns)
+            try:
+                self.require(self._condition.columns)
+            except WideDeepError as error:
+                raise WideDeepError(f"In `where`, text goes in 'single quotes'; the rest are names. {error}") from None
 
     def require(self, columns: Iterable[str]) -> None:
         """Refuse unless every file has all of these columns."""
