@@ -7,14 +7,16 @@ the file in memory. Any safetensors reader opens these files.
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
+from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, BinaryIO, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
+from widedeep.data.output import atomic_write
 from widedeep.errors import WideDeepError
 
 FORMAT_VERSION = 1
@@ -52,8 +54,6 @@ def write(
     path: str | os.PathLike[str], description: msgspec.Struct, tensors: Mapping[str, NDArray], mode: int | None = None
 ) -> None:
     """Replace `path` atomically. The same input gives the same bytes."""
-    from widedeep.data.output import atomic_write
-
     # Widest types first, so that each tensor starts on a multiple of its item size.
     ordered = dict(sorted(tensors.items(), key=lambda pair: (-pair[1].itemsize, pair[0])))
     header = _header(description, ordered)
@@ -107,7 +107,9 @@ def _start_checksum(header: bytes | bytearray) -> xxh3_128:
     return xxh3_128(header[: _CHECKSUM.start] + header[_CHECKSUM.stop :])
 
 
-def _read(file: BinaryIO, path: object, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
+def _read(
+    file: BufferedReader, path: object, kind: type[T], wanted: Callable[[str], bool]
+) -> tuple[T, dict[str, NDArray]]:
     header = file.read(_CHECKSUM.start)
     if header[8:] != _OPENING:
         raise WideDeepError(f"{path} is not a widedeep model file, or its start is damaged. Check the path.")
@@ -149,17 +151,17 @@ def _check_layout(entries: Mapping[str, _Entry], tensor_bytes: int) -> None:
 
 
 def _read_tensors(
-    file: BinaryIO, entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
+    file: BufferedReader, entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
 ) -> dict[str, NDArray]:
-    tensors = {}
+    tensors, scratch = {}, np.empty(_PIECE_BYTES, np.uint8)
     for name, entry in entries.items():
         size = entry.data_offsets[1] - entry.data_offsets[0]
         kept = _aligned_bytes(size) if wanted(name) else None
         for start in range(0, size, _PIECE_BYTES):
-            piece = file.read(min(_PIECE_BYTES, size - start))
+            piece = (scratch[: size - start] if kept is None else kept[start : start + _PIECE_BYTES]).data
+            if file.readinto(piece) != len(piece):
+                raise ValueError("it was cut short while being read")
             checksum.update(piece)
-            if kept is not None:
-                kept[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
         if kept is not None:
             tensors[name] = kept.view(_DTYPES[entry.dtype]).reshape(entry.shape)
     return tensors

@@ -6,6 +6,7 @@ import pytest
 
 import widedeep as wd
 from widedeep.cli import COMMANDS, main
+from widedeep.errors import WideDeepError
 
 
 def test_help_loads_nothing_heavy():
@@ -37,7 +38,7 @@ def test_completion_knows_the_generated_flags(capsys, shell):
 @pytest.mark.parametrize(
     ("error", "status", "message"),
     [
-        (wd.WideDeepError("No [/b]\x1b[2J.\nTry this."), 2, "Error: No [/b]\\x1b[2J.\nTry this.\n"),
+        (WideDeepError("No [/b]\x1b[2J.\nTry this."), 2, "Error: No [/b]\\x1b[2J.\nTry this.\n"),
         (OSError(28, "No space left on device"), 2, "Error: [Errno 28] No space left on device\n"),
         (KeyboardInterrupt(), 130, "Interrupted.\n"),
     ],

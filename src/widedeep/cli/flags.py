@@ -4,7 +4,8 @@ import csv
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +14,7 @@ from msgspec import inspect as kinds
 
 from widedeep.config import Reading
 from widedeep.errors import WideDeepError
+from widedeep.messages import verbosity
 
 ModelFile = Annotated[str, Parameter(help="A model file, as written by train.")]
 DataFiles = Annotated[str, Parameter(help="Files, folders or globs: CSV, Parquet or JSON Lines.", required=True)]
@@ -42,6 +44,14 @@ def with_flags(options: type[msgspec.Struct]) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def files_of(patterns: Iterable[str | Path]) -> list[Path]:
+    """The files that data arguments stand for."""
+    from widedeep.data.files import find_files
+
+    with verbosity(False):  # reading them will say what is left out
+        return [path for pattern in patterns for path in find_files(pattern)]
 
 
 def split_names(texts: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import widedeep as wd
-from widedeep.cli.flags import DataFiles, ModelFile, split_names, with_flags
+from widedeep.cli.flags import DataFiles, ModelFile, files_of, split_names, with_flags
 from widedeep.config import Reading
 
 
@@ -26,10 +26,9 @@ def predict(
         widedeep predict model.wd new.csv
         widedeep predict model.wd 'logs/*.parquet' --keep user,item -o scores.parquet
     """
-    from widedeep.data.files import find_files
     from widedeep.data.output import check_output, mode_of, write_frames
 
-    inputs = [path for pattern in data for path in find_files(pattern)]
+    inputs = files_of(data)
     if output:
         check_output(output, [Path(model), *inputs])
     frames = wd.load(model).predict_frames(list(data), keep=split_names(keep), **reading)

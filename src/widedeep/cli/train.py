@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import widedeep as wd
-from widedeep.cli.flags import DataFiles, with_flags
+from widedeep.cli.flags import DataFiles, files_of, with_flags
 from widedeep.config import Options, parse_options
 from widedeep.errors import WideDeepError
 from widedeep.messages import say, verbosity
@@ -47,14 +47,12 @@ def train(
     paths: dict[str, Any] = {name: given[name] or configured[name] for name in _PATH_OPTIONS}
     verbose = parse_options(options).verbose
 
-    from widedeep.data.files import find_files
     from widedeep.data.output import check_output
 
     patterns: list[Any] = list(data)
     for source in filter(None, (paths[name] for name in _DATA_OPTIONS)):
         patterns += source if isinstance(source, list) else [source]
-    inputs = [path for pattern in patterns for path in find_files(pattern)]
-    check_output(output, [*inputs, *(path for path in (config, paths["warm_start"]) if path)])
+    check_output(output, [*files_of(patterns), *(path for path in (config, paths["warm_start"]) if path)])
     wd.train(list(data), **paths, **options).save(output)
     with verbosity(verbose):
         say(f"Saved {str(output)!r}.")
