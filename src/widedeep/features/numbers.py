@@ -1,0 +1,134 @@
+"""Numbers, however they are written: decimal commas, thousands marks, and words for "missing"."""
+
+from reprlib import repr as short_repr
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from widedeep.batch import Doubles
+from widedeep.features.cells import BadCell, Cells, as_text
+from widedeep.features.schema import Marks
+
+MISSING_WORDS = frozenset(
+    ["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "missing", "unknown"]
+)
+
+_PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
+_SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019\u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?$"
+_GROUPED_BY_COMMAS = r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?$"
+_GROUPED_BY_POINTS = r"^[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]*)?$"
+
+
+class Readings(NamedTuple):
+    """What each cell is worth under either decimal mark; NaN where that spelling does not fit."""
+
+    text: pl.Series
+    point: Doubles
+    comma: Doubles
+    missing: np.ndarray
+
+    @property
+    def unreadable(self) -> np.ndarray:
+        return np.isnan(self.point) & np.isnan(self.comma) & ~self.missing
+
+    @property
+    def ambiguous(self) -> np.ndarray:
+        return (self.point < self.comma) | (self.point > self.comma)
+
+    @property
+    def marks(self) -> Marks | None:
+        """The spelling, if some cells fit only it and none fit only the other."""
+        no_point, no_comma = np.isnan(self.point), np.isnan(self.comma)
+        points, commas = (no_comma & ~no_point).any(), (no_point & ~no_comma).any()
+        if points == commas:
+            return None
+        return Marks("." if points else ",", bool(self.text.str.contains("," if points else ".", literal=True).any()))
+
+
+def read_numbers(cells: Cells, marks: Marks = Marks(), way_out: str = "Correct it or leave it empty.") -> Doubles:  # noqa: B008
+    """The values as floats, NaN where missing or infinite. `marks` is the training data's spelling."""
+    if isinstance(cells, pl.Series) and cells.dtype == pl.Object:
+        cells = cells.to_list()
+    if isinstance(cells, list):
+        values = _list_numbers(cells, marks, way_out)
+    elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        values = cells.cast(pl.Float64).to_numpy()
+    else:
+        values = _text_numbers(as_text(cells), marks, way_out)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def marks_of(cells: pl.Series) -> Marks:
+    """The marks that a sample of a column uses."""
+    if cells.dtype != pl.String or not cells.str.contains(",", literal=True).any():
+        return Marks()
+    return readings_of(cells).marks or Marks()
+
+
+def plain_numbers(text: pl.Series) -> Doubles | None:
+    """The quick reading, if every cell is null or a number as a program writes it."""
+    values = text.cast(pl.Float64, strict=False)
+    if values.null_count() > text.null_count():
+        text = text.str.strip_chars()
+        values = text.cast(pl.Float64, strict=False)
+        if not text.filter(values.is_null()).str.to_lowercase().is_in(MISSING_WORDS).all():
+            return None
+    return values.to_numpy()
+
+
+def readings_of(text: pl.Series) -> Readings:
+    cell = pl.first()
+    bare = cell.str.replace_all(r"^\s*[$€£¥]?\s*|\s*[$€£¥]?\s*$", "").str.replace("\u2212", "-").str.to_lowercase()
+    unspaced = pl.when(cell.str.contains(_SPACED)).then(cell.str.replace_all("[^0-9.,+-]", ""))
+    clean = unspaced.otherwise(cell.replace({"true": "1", "false": "0"}))
+    point = pl.when(cell.str.contains(_GROUPED_BY_COMMAS)).then(cell.str.replace_all(",", "")).otherwise(cell)
+    comma = pl.when(cell.str.contains(_GROUPED_BY_POINTS) | ~cell.str.contains(".", literal=True)).then(
+        cell.str.replace_all(".", "", literal=True).str.replace(",", ".")
+    )
+    read = (
+        text.to_frame()
+        .select(bare)
+        .select(clean)
+        .select(
+            point=point.cast(pl.Float64, strict=False),
+            comma=comma.cast(pl.Float64, strict=False),
+            missing=cell.fill_null("").is_in(MISSING_WORDS),
+        )
+    )
+    return Readings(text, *(column.to_numpy() for column in read))
+
+
+def _text_numbers(text: pl.Series, marks: Marks, way_out: str) -> Doubles:
+    if marks.decimal == "." and (values := plain_numbers(text)) is not None:
+        return values
+    read = readings_of(text)
+    if read.unreadable.any():
+        raise BadCell(f"holds {short_repr(text[int(read.unreadable.argmax())])}, which is not a number. {way_out}")
+    shown = read.marks
+    if shown is None and not marks.thousands:
+        doubtful = read.ambiguous & ~text.str.contains(marks.decimal, literal=True).fill_null(True).to_numpy()
+        if doubtful.any():
+            row = int(doubtful.argmax())
+            raise BadCell(
+                f"holds {text[row]!r}, which could mean {read.point[row]:g} or {read.comma[row]:g}. "
+                f"Write it with no thousands mark, and with {marks.decimal!r} as the decimal mark."
+            )
+    first, second = (read.point, read.comma) if (shown or marks).decimal == "." else (read.comma, read.point)
+    return np.where(np.isnan(first), second, first)
+
+
+def _list_numbers(cells: list[Any], marks: Marks, way_out: str) -> Doubles:
+    try:
+        if _PLAIN_TYPES.issuperset(map(type, cells)):
+            return np.array(cells, np.float64)
+    except OverflowError:
+        pass
+    # Only what arrived as text can be spelled with other marks.
+    written = np.array([isinstance(cell, str) for cell in cells])
+    values = np.empty(len(cells))
+    for chosen, spelling in ((written, marks), (~written, Marks())):
+        if chosen.any():
+            values[chosen] = _text_numbers(as_text([cells[row] for row in np.flatnonzero(chosen)]), spelling, way_out)
+    return values

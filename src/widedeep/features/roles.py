@@ -1,0 +1,153 @@
+"""Which role each column plays: as the options say, or else as its name, type and values suggest."""
+
+from collections.abc import Collection
+
+import polars as pl
+from msgspec.structs import replace
+
+from widedeep.config import Options
+from widedeep.errors import WideDeepError
+from widedeep.features import clues
+from widedeep.features.cells import match_columns, missing_column, naming
+from widedeep.features.guess import ROW_ID, Role, category, guess_role, number, time_features
+from widedeep.features.schema import MAX_COLUMNS, Feature, Schema, TimeSpelling
+from widedeep.features.times import spelling_of
+
+SAMPLE_ROWS = 131_072
+_NOT_FEATURES = ("label", "weight", "ignore", "list_weights")
+_ID_OPTIONS = ("user", "item", "group")
+_USING_OPTIONS = ("crosses", "numeric_crosses", "shared", "wide", "deep", "training_only")
+
+
+def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collection[str] = True) -> Schema:
+    """The schema of data that starts with `sample`.
+
+    `typed` says whether columns came with their types, or which ones did. In the others, text may spell numbers.
+    """
+    if sample.width > MAX_COLUMNS:
+        raise WideDeepError(
+            f"The data has {sample.width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Drop some, or pack many numbers into one column of vectors."
+        )
+    named = _named_columns(options)
+    spelled = _spell_as_options(sample.columns, named)
+    given = _given_roles(named)
+    used = {name for option in _USING_OPTIONS for name in named[option]}
+    features: list[Feature] = []
+    dropped: dict[str, str] = {}
+    times = None
+    for original in sample.head(SAMPLE_ROWS):
+        name = spelled.get(original.name, original.name)
+        cells = original if name == original.name else original.alias(name)
+        option = given.get(name)
+        with naming(name):
+            if name == options.time:
+                times = spelling_of(cells)
+            if option in _NOT_FEATURES:
+                continue
+            is_typed = typed if isinstance(typed, bool) else original.name in typed
+            role = _role(cells, option, options, is_typed, times if name == options.time else None)
+        if role == ROW_ID and name in used:
+            role = [category(cells)]
+        if isinstance(role, str):
+            dropped[name] = role
+        else:
+            held = options.training_only
+            features += [replace(f, training_only=True) if name in held or f.name in held else f for f in role]
+    schema = Schema(features, dropped, times)
+    _check(schema, named, [spelled.get(name, name) for name in sample.columns])
+    return schema
+
+
+def _named_columns(options: Options) -> dict[str, list[str]]:
+    """The column names in each option."""
+    named = {
+        option: list(getattr(options, option) or ())
+        for option in ("label", "ignore", "categorical", "numeric", "lists", "text", "wide", "deep", "training_only")
+    }
+    for option in ("weight", "time", *_ID_OPTIONS):
+        named[option] = [] if getattr(options, option) is None else [getattr(options, option)]
+    for option in ("crosses", "numeric_crosses", "shared"):
+        named[option] = [name for names in getattr(options, option) or () if names != "auto" for name in names]
+    return named | {"list_weights": list(options.list_weights.values()), "weighted": list(options.list_weights)}
+
+
+def _spell_as_options(columns: list[str], named: dict[str, list[str]]) -> dict[str, str]:
+    """The options' spelling of each column that they name, since a header's letter case does not matter."""
+    found = match_columns(dict.fromkeys(name for names in named.values() for name in names), columns)
+    for option, names in named.items():
+        for name in names:
+            if name not in found and option not in _USING_OPTIONS:
+                raise missing_column(name, columns, f"`{'list_weights' if option == 'weighted' else option}` names")
+    return {column: name for name, column in found.items()}
+
+
+def _given_roles(named: dict[str, list[str]]) -> dict[str, str]:
+    """The option that settles each column's role."""
+    given: dict[str, str] = {}
+    for option in (*_NOT_FEATURES, "categorical", "numeric", "lists", "text"):
+        for name in named[option]:
+            first = given.setdefault(name, option)
+            if first != option and {first, option} not in ({"weight", "ignore"}, {"list_weights", "ignore"}):
+                raise _contradiction(name, first, option)
+    if len(set(named["label"])) < len(named["label"]):
+        raise WideDeepError("`label` names a column twice. Name each once.")
+    for option in (*_ID_OPTIONS, "time"):
+        for name in named[option]:
+            allowed = ("categorical", "ignore", "numeric") if option in ("time", "group") else ("categorical", "ignore")
+            if given.get(name, "categorical") not in allowed:
+                raise _contradiction(name, given[name], option)
+            if option != "time":
+                given.setdefault(name, "categorical")
+    for name in named["numeric_crosses"]:
+        given.setdefault(name, "numeric")
+    for name in named["weighted"]:
+        if given.setdefault(name, "lists") != "lists":
+            raise _contradiction(name, given[name], "list_weights")
+    return given
+
+
+def _contradiction(name: str, first: str, second: str) -> WideDeepError:
+    return WideDeepError(f"Column {name!r} is named in both `{first}` and `{second}`. Remove it from one of them.")
+
+
+def _role(cells: pl.Series, option: str | None, options: Options, typed: bool, times: TimeSpelling | None) -> Role:
+    name = cells.name
+    if option is None:
+        if times is None:
+            return guess_role(cells, typed)
+        return time_features(cells, times)
+    if option == "lists":
+        return [Feature(name, name, "list", separator=_separator(cells, options), weights=options.list_weights.get(name))]
+    if cells.dtype.is_nested():
+        raise WideDeepError(f"Column {name!r} holds {cells.dtype} values, so `{option}` does not fit. Try `lists`.")
+    if option == "text":
+        return [Feature(name, name, "list", words=True)]
+    return [number(cells) if option == "numeric" else category(cells)]
+
+
+def _separator(cells: pl.Series, options: Options) -> str:
+    if options.lists.get(cells.name) or cells.dtype != pl.String:
+        return options.lists.get(cells.name, "")
+    return clues.separator_of(cells.drop_nulls().head(1024).to_list() or [""]) or "|"
+
+
+def _check(schema: Schema, named: dict[str, list[str]], columns: list[str]) -> None:
+    names = [feature.name for feature in schema.features]
+    for feature in schema.features:
+        if feature.part and names.count(feature.name) > 1:
+            raise WideDeepError(
+                f"Column {feature.name!r} has the name of a feature made from {feature.column!r}. "
+                "Rename it, or name one of the two in `ignore`."
+            )
+    usable = {*names, *schema.columns}
+    for option in _USING_OPTIONS:
+        for name in named[option]:
+            if name not in usable and name not in columns:
+                raise missing_column(name, dict.fromkeys(columns + names), f"`{option}` names")
+            if name not in usable:
+                cause = schema.dropped.get(name) or "the label, a weight, a plain `time` or in `ignore`"
+                raise WideDeepError(f"`{option}` names {name!r}, which is not a feature ({cause}). Remove it.")
+    if not names:
+        causes = "".join(f" Column {column!r} is {reason}." for column, reason in list(schema.dropped.items())[:5])
+        raise WideDeepError(f"No column is left to learn from.{causes} Add columns, or name one in `categorical`.")
