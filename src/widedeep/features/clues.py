@@ -8,7 +8,22 @@ from widedeep.batch import Doubles
 
 SMALLEST_HASH = 1e15
 
-_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "hash", "key", "code", "no", "sku", "isbn", "zip", "zipcode", "postcode"}
+_ID_WORDS = {
+    "id",
+    "ids",
+    "uid",
+    "uuid",
+    "guid",
+    "hash",
+    "key",
+    "code",
+    "no",
+    "sku",
+    "isbn",
+    "zip",
+    "zipcode",
+    "postcode",
+}
 _ENTITIES = (
     "user|item|customer|client|member|account|product|article|movie|song|video|ad|app|site|shop|store|seller|merchant"
     "|brand|category|session|device|query|order|invoice|publisher|advertiser|author|artist"
@@ -67,7 +82,10 @@ def valued_as_ids(values: Doubles) -> bool:
         return False
     counts[[0, -1, counts.argmax()]] = 0
     last_digits = distinct[np.argsort(-counts, kind="stable")[:20]] % 10
-    if np.isin(last_digits, (0, 5, 9)).mean() >= 0.65 or np.gcd.reduce(distinct.clip(0, SMALLEST_HASH).astype(np.int64)) > 1:
+    if (
+        np.isin(last_digits, (0, 5, 9)).mean() >= 0.65
+        or np.gcd.reduce(distinct.clip(0, SMALLEST_HASH).astype(np.int64)) > 1
+    ):
         return False
     same_pairs = (counts * (counts - 1)).sum()
     neighbour_pairs = (counts[1:] * counts[:-1])[np.diff(distinct) == 1].sum()

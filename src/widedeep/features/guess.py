@@ -22,7 +22,9 @@ ROW_ID = "a row id"
 _PROBE_CELLS = 256
 _ROWS_TO_CALL_UNIQUE = 50  # in fewer rows, real ids too may never repeat
 _STRAY_SHARE, _STRAY_WORDS, _MANY_NUMBERS = 0.01, 3, 32
-_NUMBER_LIKE = re.compile(r"[$€£¥]?\s*[+\u2212-]?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[+-]?\d+)?|inf|infinity)\s*[$€£¥]?", re.I)
+_NUMBER_LIKE = re.compile(
+    r"[$€£¥]?\s*[+\u2212-]?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[+-]?\d+)?|inf|infinity)\s*[$€£¥]?", re.I
+)
 _FLOATS = re.compile(r"[-+.\de]+([,; ])[-+.\de,; ]+")
 _FRACTION = re.compile(r"[.,]0*[1-9]\d*$")
 _PADDED = r"^\s*0[0-9]+\s*$"

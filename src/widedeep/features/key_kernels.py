@@ -99,11 +99,12 @@ def _bytes_key(text: Bytes, start: int, stop: int) -> int:
 @inline
 def _next_nul(text: Bytes, position: int) -> int:
     """Eight bytes at a time: subtracting 1 from each sets the high bit of the first that was 0."""
-    while True:
+    zeros = _ZERO
+    while zeros == _ZERO:
         word = _eight_bytes(text, position)
-        if zeros := (word - _LOW_BITS) & ~word & _HIGH_BITS:
-            return position + trailing_zeros(zeros) // _EIGHT
+        zeros = (word - _LOW_BITS) & ~word & _HIGH_BITS
         position += _EIGHT
+    return position - _EIGHT + trailing_zeros(zeros) // _EIGHT
 
 
 @inline

@@ -118,7 +118,9 @@ def _role(cells: pl.Series, option: str | None, options: Options, typed: bool, t
             return guess_role(cells, typed)
         return time_features(cells, times)
     if option == "lists":
-        return [Feature(name, name, "list", separator=_separator(cells, options), weights=options.list_weights.get(name))]
+        return [
+            Feature(name, name, "list", separator=_separator(cells, options), weights=options.list_weights.get(name))
+        ]
     if cells.dtype.is_nested():
         raise WideDeepError(f"Column {name!r} holds {cells.dtype} values, so `{option}` does not fit. Try `lists`.")
     if option == "text":

@@ -26,7 +26,9 @@ class SideTable:
         self._rows = np.append(order, len(keys))
         if (repeated := self._keys[1:] == self._keys[:-1]).any():
             value = frame[key][int(order[repeated.argmax()])]
-            raise WideDeepError(f"The side table for {key!r} has more than one row for {value!r}. Keep one for each id.")
+            raise WideDeepError(
+                f"The side table for {key!r} has more than one row for {value!r}. Keep one for each id."
+            )
         self.padded = pl.concat([frame, frame.clear(1)], rechunk=True)
         """`frame`, and then the row of nulls that unknown ids get."""
 
