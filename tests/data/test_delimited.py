@@ -196,3 +196,14 @@ def test_public_files(name, label, shape):
 
 def test_a_value_is_not_taken_for_the_header(read):
     assert read("event,user\nclick,ann\nview,bob\n", ["click"]).columns == ["event", "user"]
+
+
+def test_a_separator_at_the_end_of_every_line(read):
+    assert read(BODY.replace("\n", ",\n"), columns=NAMES).rows() == ROWS
+    with pytest.raises(WideDeepError, match="column 3 has no name, but holds 'late'"):
+        read("a,b,\n" + "1,2,\n" * 200 + "1,2,late\n")
+
+
+def test_a_ragged_file_does_not_pass_as_one_column(read):
+    with pytest.raises(WideDeepError, match="line 5: 1 fields"):
+        read("Start\n" + BODY.replace(",", "\t") + "End\n", ["c0"])

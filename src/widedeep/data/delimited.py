@@ -31,7 +31,8 @@ def open_delimited(path: Path, head: str, reading: Reading, expected: Sequence[s
 
 def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iterator[pl.DataFrame]:
     place = {name: i for i, name in enumerate(layout.names)}
-    fields = sorted(place[name] for name in columns)
+    nameless = [i for i, name in enumerate(layout.names) if not name]
+    fields = sorted([place[name] for name in columns] + nameless)
     separator = one_byte(layout.separator)
     lines_done, rest = 0, b""
     for block in text_blocks(path, encoding):
@@ -49,7 +50,10 @@ def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iter
         lines_done, rest = lines_done + lines, block[used:]
         if separator == STAND_IN:
             frame = frame.select(pl.all().str.replace_all(STAND_IN, layout.separator, literal=True))
-        yield frame.rename({str(i): layout.names[i] for i in fields})
+        for i in nameless:
+            if len(stray := frame[str(i)].str.strip_chars().replace("", None).drop_nulls()):
+                raise WideDeepError(f"{path}: column {i + 1} has no name, but holds {stray[0]!r}. Give it a name.")
+        yield pl.DataFrame({name: frame[str(place[name])] for name in columns})
         if len(rest) > MAX_ROW:
             break
     if rest:

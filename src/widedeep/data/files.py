@@ -112,7 +112,7 @@ def text_blocks(path: Path, encoding: str, size: int = 1 << 22) -> Generator[byt
                 if len(ending) == MAX_ROW:
                     raise WideDeepError(f"{path} has a line of over {MAX_ROW:,} characters, which is the limit.")
                 if "\0" in text:
-                    raise WideDeepError(f"{path} is not {encoding} text, nor Parquet. If it is text: {advice}")
+                    raise WideDeepError(f"{path} holds NUL bytes: it is damaged, or not {encoding} text. {advice}")
                 text = (text if blocks else text.removeprefix("\ufeff")) + ending
                 yield (text if text.endswith("\n") else text + "\n").encode()
                 blocks += 1

@@ -71,7 +71,7 @@ def find_layout(path: Path, head: str, reading: Reading, expected: Sequence[str]
     if header is None:
         rows = _without_titles(rows)
         _refuse_mismatch(path, rows[0], rows[1:])
-        names = _positional_names(path, len(rows[0].cells), reading, expected if numbered else ())
+        names = _positional_names(path, rows, reading, expected if numbered else ())
         return Layout(separator, names, None, rows[0].first_line - 1, escapes)
 
     below = [row for row in rows if row.first_line > header.last_line]
@@ -143,10 +143,12 @@ def _separator(path: Path, head: str, splits: dict[str, list[Row]], known_width:
         return "\t"
     if "," in fitting and ";" in fitting:
         raise WideDeepError(f"{path} could be separated by ',' or by ';'. Say which with `separator` (--separator).")
-    return _sniff(head)[0]
+    # Rows that are too broken for DuckDB must fail at their line, not pass as one column.
+    widest = max(splits, key=lambda separator: _usual_width(splits[separator]))
+    return _sniff(head)[0] or (widest if _usual_width(splits[widest]) > 2 else ",")
 
 
-def _sniff(head: str) -> tuple[str, bool]:
+def _sniff(head: str) -> tuple[str | None, bool]:
     """DuckDB's view of the separator, and of whether a backslash escapes quotes."""
     import duckdb
 
@@ -166,7 +168,7 @@ def _sniff(head: str) -> tuple[str, bool]:
                 continue
             if width > 1 and separator in USUAL_SEPARATORS:
                 return separator, escape == "\\"
-    return ",", False
+    return None, False
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -234,13 +236,16 @@ def _refuse_mismatch(path: Path, first: Row, below: list[Row]) -> None:
     )
 
 
-def _positional_names(path: Path, width: int, reading: Reading, numbered: Sequence[str]) -> list[str]:
+def _positional_names(path: Path, rows: list[Row], reading: Reading, numbered: Sequence[str]) -> list[str]:
+    width = len(rows[0].cells)
     names = list(reading.columns) or [f"c{i}" for i in range(width)]
     if not reading.columns and len(numbered) > width and list(numbered) == [f"c{i}" for i in range(len(numbered))]:
         names = list(numbered)  # a model's columns, of which this file lacks some
     refuse_duplicates(names, "The option `columns`")
     if len(names) == width:
         return names
+    if len(names) == width - 1 and not any(row.cells[-1].strip() for row in rows):
+        return [*names, ""]  # every line ends in a separator
     unlabelled = [name for name in names if folded(name) not in map(folded, getattr(reading, "label", ()))]
     if len(unlabelled) == width:
         say(f"{path} has no header and {width} of the {len(names)} columns. It is read as lacking the label.")

@@ -1,6 +1,6 @@
 """What a source needs from each file or table that it is made of."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,7 +11,7 @@ from widedeep.errors import WideDeepError
 @dataclass(frozen=True)
 class Part:
     name: str
-    schema: dict[str, pl.DataType]  # empty where there is nothing at all, not even a header
+    schema: Mapping[str, pl.DataType]  # empty where there is nothing at all, not even a header
     read: Callable[[list[str]], Iterator[pl.DataFrame]]  # these columns, in frames of any bounded height
     positional: bool = False  # its names come from the order of its columns, not from a header
 

@@ -73,7 +73,8 @@ class Source:
         self.require(needed)
         schema = {name: self._type_of(name) for name in needed}
         frames = _in_frames_of(rows, self._read(schema), pl.DataFrame(schema=schema))
-        return (frame.drop(pl.nth(range(len(asked), len(needed)))) for frame in frames) if needed != asked else frames
+        unasked = pl.selectors.by_index(range(len(asked), len(needed)))
+        return frames if needed == asked else (frame.drop(unasked) for frame in frames)
 
     def _type_of(self, column: str) -> pl.DataType:
         found = [(part, written[column], part.schema[written[column]]) for part, written in self._parts]

@@ -21,7 +21,7 @@ WINDOW_CELLS = 1 << 23
 def _polars_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, UnicodeError) as error:
         reason = str(error).partition("\n")[0]
         raise WideDeepError(f"Cannot read {name}: {reason}") from None
 

@@ -18,7 +18,7 @@ PLAIN_TYPES = {str: pl.String, bool: pl.Boolean, float: pl.Float64, datetime.dat
 def column_of(name: str, values: list[Any]) -> pl.Series:
     """A typed column where the values share a type that holds them exactly; else text, or lists of text."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds != {float} and not kinds <= {str} and not kinds <= {int} and not kinds <= {list}:
+    if len(kinds) > 1 or not kinds <= {str, int, float, list}:
         values = [_plain(value) for value in values]
         kinds = set(map(type, values)) - {type(None)}
     if not kinds:
@@ -41,7 +41,8 @@ def column_of(name: str, values: list[Any]) -> pl.Series:
 
 
 def text_column(name: str, values: list[Any]) -> pl.Series:
-    return pl.Series(name, [each if each is None or type(each) is str else _text(each) for each in values], pl.String)
+    texts = [str(each) if type(each) in (str, int) else None if each is None else _text(each) for each in values]
+    return pl.Series(name, texts, pl.String)
 
 
 def list_column(name: str, values: list[Any], *, as_text: bool = False) -> pl.Series:
@@ -107,8 +108,8 @@ def common_type(dtypes: Sequence[pl.DataType], integers: Iterable[pl.Series]) ->
         return dtypes[0]
     if all(isinstance(dtype, pl.List | pl.Array) for dtype in dtypes):
         inner = [dtype.inner for dtype in dtypes]  # type: ignore[attr-defined]
-        unread = [pl.Series([EXACT_IN_FLOAT + 1])]
-        return pl.List(item_type) if (item_type := common_type(inner, unread)) else None
+        could_be_any = [pl.Series([EXACT_IN_FLOAT]) for dtype in inner if dtype.is_integer()]
+        return pl.List(item_type) if (item_type := common_type(inner, could_be_any)) else None
     if any(dtype.is_nested() for dtype in dtypes):
         return None
     if all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes):
