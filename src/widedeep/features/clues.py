@@ -53,6 +53,11 @@ def named_as_id(name: str) -> bool:
     return words[-1] in _ID_WORDS or words[0] == "id" or bool(_ENTITY_NAME.fullmatch("".join(words)))
 
 
+def named_after_entity(name: str) -> bool:
+    """Whether the name speaks of something that a log mentions again and again, such as a user."""
+    return any(map(_ENTITY_NAME.fullmatch, words_of(name)))
+
+
 def named_as_row_id(name: str) -> bool:
     return bool(_ROW_NAME.fullmatch("".join(words_of(name))))
 

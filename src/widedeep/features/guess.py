@@ -1,7 +1,7 @@
 """The role of one column that the options leave open, and the spelling of one whose role they give."""
 
 import re
-from collections.abc import Callable
+from itertools import filterfalse, islice
 
 import numpy as np
 import polars as pl
@@ -13,12 +13,12 @@ from widedeep.features.cells import BadCell, as_text, trimmed
 from widedeep.features.lists import BRACKETED, split
 from widedeep.features.numbers import MISSING_WORDS, marks_of, plain_numbers, read_numbers, readings_of
 from widedeep.features.schema import Feature, TimeSpelling
-from widedeep.features.times import DAY, EARLIEST_EPOCH, format_of, read_times, spelling_of
+from widedeep.features.times import DAY, EARLIEST_EPOCH, are_times, read_times, spelling_of
 
 Role = list[Feature] | str
 """A column's features, or the reason to drop it."""
 
-ROW_ID = "a row id"
+ROW_ID, RAGGED = "a row id", "lists of numbers, of varying length"
 _PROBE_CELLS = 256
 _ROWS_TO_CALL_UNIQUE = 50  # in fewer rows, real ids too may never repeat
 _STRAY_SHARE, _STRAY_WORDS, _MANY_NUMBERS = 0.01, 3, 32
@@ -89,11 +89,14 @@ def _text_role(cells: pl.Series, typed: bool) -> Role:
         return [category(cells)]
     distinct = list(dict.fromkeys(probe))
     # Typed text of digits is a category. Fractions in it are numbers that the reader of some file did not know.
-    may_be_numbers = _mostly(_NUMBER_LIKE.fullmatch, distinct) and (not typed or _are_fractions(distinct))
+    may_be_numbers = (not typed or _are_fractions(distinct)) and _look_like_numbers(distinct)
     if may_be_numbers and (role := _written_number_role(cells, typed)) is not None:
         return role
-    if _mostly(format_of, distinct[:32]) and (":" not in distinct[0][:3] or _are_clocks(cells)):
-        return time_features(cells, spelling_of(cells))
+    if are_times(distinct[:: len(distinct) // 64 + 1]):
+        try:
+            return time_features(cells, spelling_of(cells))
+        except BadCell as error:
+            raise BadCell(f"{error} Or name the column in `categorical` or `ignore`.") from None
     if all(cell[0] == "[" and re.match(BRACKETED, cell) for cell in distinct):
         return _list_role(cells, ",")
     if separator := clues.separator_of(probe):
@@ -110,26 +113,17 @@ def _text_role(cells: pl.Series, typed: bool) -> Role:
     return ROW_ID if filled == values == len(cells) >= _ROWS_TO_CALL_UNIQUE else [category(cells)]
 
 
-def _mostly(test: Callable[[str], object], cells: list[str]) -> bool:
-    allowed = len(cells) // 10
-    for cell in cells:
-        if not test(cell) and (allowed := allowed - 1) < 0:
-            return False
-    return True
+def _look_like_numbers(cells: list[str]) -> bool:
+    """Whether nine in ten do. It stops early, since most columns of text do not."""
+    others = filterfalse(_NUMBER_LIKE.fullmatch, cells)
+    return next(islice(others, len(cells) // 10, None), None) is None
 
 
 def _are_fractions(cells: list[str]) -> bool:
+    if not any(map(_FRACTION.search, cells[:8])):
+        return False
     fractions = [cell for cell in cells if _FRACTION.search(cell)]
     return 2 * len(fractions) > len(cells) and (len(fractions) > _MANY_NUMBERS or "," in fractions[0])
-
-
-def _are_clocks(cells: pl.Series) -> bool:
-    """Times of day, rather than durations such as 47:10."""
-    try:
-        read_times(cells, "unambiguous")
-    except BadCell:
-        return False
-    return True
 
 
 def _written_number_role(cells: pl.Series, typed: bool) -> Role | None:
@@ -215,4 +209,4 @@ def _vector_role(cells: pl.Series, separator: str) -> Role | None:
     widths = np.unique(lengths[lengths > 0])
     if len(widths) == 1:
         return [Feature(cells.name, cells.name, "vector", separator=separator, width=int(widths[0]))]
-    return "lists of numbers, of varying length" if (values[np.isfinite(values)] % 1).any() else None
+    return RAGGED if (values[np.isfinite(values)] % 1).any() else None

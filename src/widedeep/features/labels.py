@@ -133,7 +133,7 @@ class _Tally:
 class _Values:
     """A tally's distinct labels, by their folded text, without those that mean "missing"."""
 
-    def __init__(self, column: str, tally: _Tally) -> None:
+    def __init__(self, column: str, tally: _Tally, task: Task | None) -> None:
         self.column, self.tally = column, tally
         self.counts: Counter[str] = Counter()
         self.spelling: dict[str, str] = {}
@@ -142,7 +142,7 @@ class _Values:
             self.spelling.setdefault(_fold(text), text)
         words = self.counts.keys() - MISSING_WORDS
         beside_plain_values = words <= _YES | _NO or (tally.not_numbers is None and len(words) > 1)
-        for word in MISSING_WORDS if beside_plain_values else _NEVER_CLASSES:
+        for word in MISSING_WORDS if beside_plain_values and task != "multiclass" else _NEVER_CLASSES:
             del self.counts[word]
         self.too_many = tally.texts is None or len(self.counts) > MAX_CLASSES
         self.yes_or_no = not self.too_many and self.counts.keys() <= _YES | _NO and not {"0", "-1"} <= set(self.counts)
@@ -228,7 +228,7 @@ class LabelCounter:
     def freeze(self) -> Labels:
         if not self._rows:
             raise WideDeepError("The data has no rows to learn from. Check the files, and `where` if you gave it.")
-        columns = [_Values(column, tally) for column, tally in self._tallies.items()]
+        columns = [_Values(column, tally, self._options.task) for column, tally in self._tallies.items()]
         for values in columns:
             values.check_varied()
         task = self._options.task or self._infer_task(columns)

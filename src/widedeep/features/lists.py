@@ -103,6 +103,8 @@ def _split_text(text: pl.Series, separator: str) -> pl.Series:
 def _split_cell(cell: Any, separator: str) -> Any:
     if isinstance(cell, _SEQUENCES) and getattr(cell, "ndim", 1):
         return cell
+    if isinstance(cell, set | frozenset):
+        return sorted(cell, key=str)
     text = cell_text(cell).strip()
     if not text:
         return ()

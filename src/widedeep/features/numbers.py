@@ -14,6 +14,8 @@ MISSING_WORDS = frozenset(
     ["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "missing", "unknown"]
 )
 
+PLAIN = Marks()
+
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019\u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?$"
 _GROUPED_BY_COMMAS = r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?$"
@@ -46,7 +48,7 @@ class Readings(NamedTuple):
         return Marks("." if points else ",", bool(self.text.str.contains("," if points else ".", literal=True).any()))
 
 
-def read_numbers(cells: Cells, marks: Marks = Marks(), way_out: str = "Correct it or leave it empty.") -> Doubles:  # noqa: B008
+def read_numbers(cells: Cells, marks: Marks = PLAIN, way_out: str = "Correct it or leave it empty.") -> Doubles:
     """The values as floats, NaN where missing or infinite. `marks` is the training data's spelling."""
     if isinstance(cells, pl.Series) and cells.dtype == pl.Object:
         cells = cells.to_list()
@@ -56,8 +58,15 @@ def read_numbers(cells: Cells, marks: Marks = Marks(), way_out: str = "Correct i
         values = cells.cast(pl.Float64).to_numpy()
     else:
         values = _text_numbers(as_text(cells), marks, way_out)
-    infinite = np.isinf(values)
-    return np.where(infinite, np.nan, values) if infinite.any() else values
+    return _finite(values)
+
+
+def python_numbers(cells: list[Any]) -> Doubles | None:
+    """The quick reading of a request's cells, if each is a number or None."""
+    try:
+        return _finite(np.array(cells, np.float64)) if _PLAIN_TYPES.issuperset(map(type, cells)) else None
+    except OverflowError:
+        return None
 
 
 def marks_of(cells: pl.Series) -> Marks:
@@ -100,6 +109,11 @@ def readings_of(text: pl.Series) -> Readings:
     return Readings(text, *(column.to_numpy() for column in read))
 
 
+def _finite(values: Doubles) -> Doubles:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
 def _text_numbers(text: pl.Series, marks: Marks, way_out: str) -> Doubles:
     if marks.decimal == "." and (values := plain_numbers(text)) is not None:
         return values
@@ -120,15 +134,12 @@ def _text_numbers(text: pl.Series, marks: Marks, way_out: str) -> Doubles:
 
 
 def _list_numbers(cells: list[Any], marks: Marks, way_out: str) -> Doubles:
-    try:
-        if _PLAIN_TYPES.issuperset(map(type, cells)):
-            return np.array(cells, np.float64)
-    except OverflowError:
-        pass
+    if (plain := python_numbers(cells)) is not None:
+        return plain
     # Only what arrived as text can be spelled with other marks.
     written = np.array([isinstance(cell, str) for cell in cells])
     values = np.empty(len(cells))
-    for chosen, spelling in ((written, marks), (~written, Marks())):
+    for chosen, spelling in ((written, marks), (~written, PLAIN)):
         if chosen.any():
             values[chosen] = _text_numbers(as_text([cells[row] for row in np.flatnonzero(chosen)]), spelling, way_out)
     return values

@@ -1,6 +1,6 @@
 """From raw rows, as a frame or as a request's dicts, to `Keyed` arrays."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -9,61 +9,130 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from widedeep.batch import Indices, Keyed, spans_of
+from widedeep.batch import Doubles, Indices, Keyed, spans_of
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import BadCell, Cells, as_text, match_columns, missing_column, naming
 from widedeep.features.keys import MISSING, canonical_texts, text_keys
 from widedeep.features.lists import Items, read_list, read_vectors, split_feature
-from widedeep.features.numbers import read_numbers
+from widedeep.features.numbers import python_numbers, read_numbers
 from widedeep.features.schema import Feature, Schema
 from widedeep.features.side_tables import SideTable, shared_columns
 from widedeep.features.times import part_keys, part_of, read_times
 
 Row = Mapping[str, Any]
-Columns = dict[str, Cells]
-"""By the sender's names. A column has a cell for each row, or one cell that all rows share."""
+Placed = list[tuple[int, Feature]]
+"""Features, each with its place among those of its kind."""
 
 _NOT_A_NUMBER = "Correct it, leave it empty, or train with the column named in `categorical`."
+
+
+class _Group(NamedTuple):
+    """Features of one kind whose cells in a request are read in a single call."""
+
+    features: Placed
+    names: list[str]  # the sender's: first those in the rows, then those in the context
+    row_places: Indices
+    context_places: Indices
+
+    def fill(self, out: np.ndarray, columns: Mapping[str, Cells], read: Callable[[Any], np.ndarray | None]) -> bool:
+        """False if the features must be read one by one, which is also how a bad cell's column gets named."""
+        cells: list[Any] = []
+        for name in self.names:
+            cells += columns[name]
+        try:
+            values = read(cells)
+        except BadCell:
+            return False
+        if values is None:
+            return False
+        in_rows = len(self.row_places) * out.shape[1]
+        out[self.row_places] = values[:in_rows].reshape(len(self.row_places), out.shape[1])
+        if len(self.context_places):
+            out[self.context_places] = values[in_rows:, None]
+        return True
 
 
 class _Plan(NamedTuple):
     """What to do with one set of column names. Services send the same names again and again, so plans are kept."""
 
     names: dict[str, str]  # the model's name for a column: the sender's
-    own: list[str]  # plain categories in a request's rows, which are keyed in one call with...
-    shared: list[str]  # ...those in its context
-    own_places: Indices
-    shared_places: Indices
-    rest: list[tuple[int, Feature]]  # the other features, each with its place among its kind
+    categories: _Group
+    numbers: _Group
+    rest: Placed
+
+
+class _Columns:
+    """One call's columns, joined to the side tables. A column has a cell for each row, or one that all rows share."""
+
+    def __init__(self, names: dict[str, str], sent: Mapping[str, Cells], tables: dict[str, SideTable]) -> None:
+        self._names, self._sent, self._tables = names, sent, tables
+        self._table_rows: dict[str, Indices] = {}
+        self._seconds: dict[str, Doubles] = {}
+
+    def read(self, feature: Feature) -> np.ndarray | Items:
+        try:
+            if feature.part:
+                return part_keys(self.seconds(feature), feature.part)
+            cells = self.cells(feature.column)
+            if feature.kind == "category":
+                return text_keys(cells)
+            if feature.kind == "number":
+                return read_numbers(cells, feature.marks, _NOT_A_NUMBER)
+            if feature.kind == "vector":
+                return read_vectors(feature, cells)
+            if feature.weights is None:
+                return read_list(feature, cells)
+            return read_list(feature, *_same_length(cells, self.cells(feature.weights)))
+        except BadCell as error:
+            raise error.about(feature.column) from None
+
+    def seconds(self, feature: Feature) -> Doubles:
+        if feature.column not in self._seconds:
+            self._seconds[feature.column] = read_times(self.cells(feature.column), feature.times)
+        return self._seconds[feature.column]
+
+    def cells(self, column: str) -> Cells:
+        sent = self._sent[self._names[column]] if column in self._names else None
+        if column not in self._tables:
+            return [None] if sent is None else sent
+        rows = self.table_rows(column)
+        if sent is not None and len(sent) != len(rows):
+            sent, repeated = _same_length(sent, rows.tolist())
+            rows = np.array(repeated, np.int64)
+        return self._tables[column].values(column, rows, sent)
+
+    def table_rows(self, column: str) -> Indices:
+        table = self._tables[column]
+        if table.key not in self._table_rows:
+            self._table_rows[table.key] = table.rows_of(self.cells(table.key))
+        return self._table_rows[table.key]
 
 
 class Parser:
-    """Reads rows with a model's roles. Many threads may use one parser at once."""
+    """Reads rows with a model's roles. Many threads may use one parser at once.
+
+    `required` lists the columns that callers must send. `optional` lists those that they may send: the side
+    tables' and the `training_only` ones.
+    """
 
     def __init__(self, schema: Schema, side_tables: Sequence[SideTable] = ()) -> None:
         if clashes := shared_columns(side_tables):
             raise WideDeepError(f"Both side tables have a column {clashes[0]!r}. Rename it in one of them.")
         self.schema, self.side_tables = schema, tuple(side_tables)
-        read = schema.columns
+        read = dict.fromkeys(schema.columns)
         self._tables = {column: table for table in side_tables for column in table.columns if column in read}
-        self._wanted = dict.fromkeys([*read, *(table.key for table in self._tables.values())])
+        self._wanted = read | dict.fromkeys(table.key for table in self._tables.values())
         needed = {self._source(column) for f in schema.features if not f.training_only for column in f.columns}
         self.required = [column for column in self._wanted if column in needed]
-        """The columns that callers must send."""
         self.optional = [column for column in self._wanted if column not in needed]
-        """The columns that callers may send: those of side tables, and the `training_only` ones."""
 
         offsets = np.cumsum([0] + [feature.width for feature in schema.vectors]).tolist()
-        self._placed = [
+        self._placed: Placed = [
             *chain(enumerate(schema.categories), enumerate(schema.lists), enumerate(schema.numbers)),
             *zip(offsets, schema.vectors, strict=False),
         ]
         self._sizes = len(schema.categories), len(schema.lists), len(schema.numbers), offsets[-1]
-        self._stored = {
-            feature.name: _read(feature, *(table.padded[column] for column in feature.columns))
-            for feature in schema.features
-            if (table := self._tables.get(feature.column)) and set(feature.columns) <= set(table.columns)
-        }
+        self._stored = {name: read for table in side_tables for name, read in self._read_table(table).items()}
         self._stored_spans = {
             name: spans_of(items.lengths) for name, items in self._stored.items() if isinstance(items, Items)
         }
@@ -79,32 +148,32 @@ class Parser:
         return [f for f in optional if f.column not in names and self._source(f.column) not in names]
 
     def frame(self, frame: pl.DataFrame) -> Keyed:
-        plan = self._plan(tuple(frame.columns), (), False)
-        return self._parse(plan, {name: frame.get_column(name) for name in plan.names.values()}, frame.height)
+        plan = self._plan(tuple(frame.columns), None)
+        return self._parse(plan, frame.to_dict(), frame.height)
 
     def records(self, rows: Sequence[Row], context: Row | None = None) -> Keyed:
         """What `frame` gives for these rows, each laid over `context`."""
         try:
             shared = {name: [value] for name, value in context.items()} if context else {}
-            own = _transpose(rows, context or {}) if len(rows) else {name: [] for name in self._wanted}
-        except (AttributeError, TypeError):
-            raise WideDeepError("Each row, and the context, must be a mapping from column names to values.") from None
-        plan = self._plan(tuple(own), tuple(shared), True)
-        return self._parse(plan, shared | own if shared else own, len(rows))
+            own = _transpose(rows, context or {}, self._wanted)
+        except (AttributeError, KeyError, TypeError):
+            raise WideDeepError("Rows must be a list of mappings from column to value, and a context one.") from None
+        return self._parse(self._plan(tuple(own), tuple(shared)), shared | own if shared else own, len(rows))
 
     def texts(self, frame: pl.DataFrame, feature: Feature, positions: Indices) -> pl.Series:
         """The canonical text of a category's rows, or of a list's items counted in row order. Null is MISSING."""
-        names = self._plan(tuple(frame.columns), (), False).names
-        columns: Columns = {name: frame.get_column(name) for name in names.values()}
-        cells = self._cells(feature.column, names, columns, {})
-        if len(cells) != frame.height:
-            cells = as_text(cells).new_from_index(0, frame.height)
+        columns = _Columns(self._plan(tuple(frame.columns), None).names, frame.to_dict(), self._tables)
+        cells: Cells
         with naming(feature.column):
             if feature.part:
-                cells = pl.Series(part_of(read_times(cells, feature.times), feature.part)).cast(pl.Int8, strict=False)
-            elif feature.kind == "list":
+                cells = pl.Series(part_of(columns.seconds(feature), feature.part)).cast(pl.Int8, strict=False)
+            else:
+                cells = columns.cells(feature.column)
+            if feature.kind == "list":
                 cells = split_feature(feature, cells)[1]
                 positions = np.flatnonzero(text_keys(cells) != MISSING)[positions]
+            elif len(cells) != frame.height:
+                cells = as_text(cells).new_from_index(0, frame.height)
             picked = [cells[place] for place in positions] if isinstance(cells, list) else cells.gather(positions)
             return canonical_texts(picked)
 
@@ -112,102 +181,65 @@ class Parser:
         """The column that a caller sends to supply this one."""
         return self._tables[column].key if column in self._tables else column
 
-    def _make_plan(self, own: tuple[str, ...], shared: tuple[str, ...], batched: bool) -> _Plan:
-        names = match_columns(self._wanted, shared) | match_columns(self._wanted, own)
+    def _read_table(self, table: SideTable) -> dict[str, np.ndarray | Items]:
+        """The features that the table supplies, parsed once so that each call only gathers them."""
+        names = {column: column for column in table.columns}
+        columns = _Columns(names, table.padded.to_dict(), {})
+        return {f.name: columns.read(f) for f in self.schema.features if all(column in names for column in f.columns)}
+
+    def _make_plan(self, own: tuple[str, ...], shared: tuple[str, ...] | None) -> _Plan:
+        """`shared` holds the context's names, and is None for a frame."""
+        names = match_columns(self._wanted, shared or ()) | match_columns(self._wanted, own)
         for column in self.required:
             if column not in names:
-                spare = [name for name in own + shared if name not in self._wanted]
-                raise missing_column(column, spare or own + shared, "the model needs")
-        in_rows: dict[int, str] = {}
-        in_context: dict[int, str] = {}
-        rest = []
+                sent = own + (shared or ())
+                raise missing_column(column, [n for n in sent if n not in self._wanted] or sent, "the model needs")
+        groups: dict[str, Placed] = {"category": [], "number": []}
+        rest: Placed = []
         for place, feature in self._placed:
-            plain = feature.kind == "category" and not feature.part and feature.column not in self._tables
-            if batched and plain and feature.column in names:
-                name = names[feature.column]
-                (in_rows if name in own else in_context)[place] = name
-            else:
-                rest.append((place, feature))
-        places = np.array(list(in_rows), np.int64), np.array(list(in_context), np.int64)
-        return _Plan(names, list(in_rows.values()), list(in_context.values()), *places, rest)
+            plain = shared is not None and feature.column in names and feature.column not in self._tables
+            (groups.get(feature.kind, rest) if plain and not feature.part else rest).append((place, feature))
+        return _Plan(
+            names, _group(groups["category"], names, set(own)), _group(groups["number"], names, set(own)), rest
+        )
 
-    def _parse(self, plan: _Plan, columns: Columns, rows: int) -> Keyed:
+    def _parse(self, plan: _Plan, sent: Mapping[str, Cells], rows: int) -> Keyed:
         categories, lists, numbers, width = self._sizes
         keys, spans = np.empty((categories, rows), np.uint64), np.empty((rows, lists, 2), np.int64)
         values, vectors = np.empty((numbers, rows)), np.empty((rows, width), np.float32)
-        if plan.own or plan.shared:
-            flat, split = _key_together(columns, plan.own + plan.shared), len(plan.own) * rows
-            keys[plan.own_places] = flat[:split].reshape(len(plan.own), rows)
-            if plan.shared:
-                keys[plan.shared_places] = flat[split:, None]
-        items, weights, start = np.empty(0, np.uint64), np.empty(0, np.float32), 0
-        parts: list[Items] = []
-        table_rows: dict[str, Indices] = {}
-        for place, feature in plan.rest:
-            read = self._feature(feature, plan.names, columns, table_rows)
+        rest = plan.rest
+        if plan.categories.names and not plan.categories.fill(keys, sent, text_keys):
+            rest = rest + plan.categories.features
+        if plan.numbers.names and not plan.numbers.fill(values, sent, python_numbers):
+            rest = rest + plan.numbers.features
+
+        columns = _Columns(plan.names, sent, self._tables)
+        items, weights, start = [np.empty(0, np.uint64)], [np.empty(0, np.float32)], 0
+        for place, feature in rest:
+            read = self._read(feature, plan, columns)
             if isinstance(read, Items):
                 spans[:, place] = spans_of(read.lengths, start)
                 start += len(read.keys)
-                parts.append(read)
+                items.append(read.keys)
+                weights.append(read.weights)
             elif feature.kind == "vector":
                 vectors[:, place : place + feature.width] = read
             else:
                 (keys if feature.kind == "category" else values)[place] = read
-        if parts:
-            items, weights = np.concatenate([p.keys for p in parts]), np.concatenate([p.weights for p in parts])
-        return Keyed(keys, spans, items, weights, values, vectors)
+        return Keyed(keys, spans, np.concatenate(items), np.concatenate(weights), values, vectors)
 
-    def _feature(
-        self, feature: Feature, names: dict[str, str], columns: Columns, table_rows: dict[str, Indices]
-    ) -> np.ndarray | Items:
+    def _read(self, feature: Feature, plan: _Plan, columns: _Columns) -> np.ndarray | Items:
         stored = self._stored.get(feature.name)
-        if stored is not None and names.keys().isdisjoint(feature.columns):
-            rows = self._table_rows(self._tables[feature.column], names, columns, table_rows)
-            return stored.take(rows, self._stored_spans[feature.name]) if isinstance(stored, Items) else stored[rows]
-        cells = self._cells(feature.column, names, columns, table_rows)
-        if feature.weights is None:
-            return _read(feature, cells)
-        return _read(feature, *_same_length(cells, self._cells(feature.weights, names, columns, table_rows)))
-
-    def _cells(self, column: str, names: dict[str, str], columns: Columns, table_rows: dict[str, Indices]) -> Cells:
-        sent = columns[names[column]] if column in names else None
-        if column not in self._tables:
-            return [None] if sent is None else sent
-        rows = self._table_rows(self._tables[column], names, columns, table_rows)
-        if sent is not None and len(sent) != len(rows):
-            sent, row_list = _same_length(sent, rows.tolist())
-            rows = np.array(row_list, np.int64)
-        return self._tables[column].values(column, rows, sent)
-
-    @staticmethod
-    def _table_rows(table: SideTable, names: dict[str, str], columns: Columns, found: dict[str, Indices]) -> Indices:
-        if table.key not in found:
-            found[table.key] = table.rows_of(columns[names[table.key]] if table.key in names else [None])
-        return found[table.key]
+        if stored is None or not plan.names.keys().isdisjoint(feature.columns):
+            return columns.read(feature)
+        rows = columns.table_rows(feature.column)
+        return stored.take(rows, self._stored_spans[feature.name]) if isinstance(stored, Items) else stored[rows]
 
 
-def _read(feature: Feature, cells: Cells, weights: Cells | None = None) -> np.ndarray | Items:
-    try:
-        if feature.kind == "category":
-            return part_keys(read_times(cells, feature.times), feature.part) if feature.part else text_keys(cells)
-        if feature.kind == "number":
-            return read_numbers(cells, feature.marks, _NOT_A_NUMBER)
-        return read_list(feature, cells, weights) if feature.kind == "list" else read_vectors(feature, cells)
-    except BadCell as error:
-        raise error.about(feature.column) from None
-
-
-def _key_together(columns: Columns, names: Collection[str]) -> np.ndarray:
-    cells: list[Any] = []
-    for name in names:
-        cells += columns[name]
-    try:
-        return text_keys(cells)
-    except BadCell:
-        for name in names:
-            with naming(name):
-                text_keys(columns[name])
-        raise
+def _group(features: Placed, names: dict[str, str], in_rows: Collection[str]) -> _Group:
+    own = {place: names[f.column] for place, f in features if names[f.column] in in_rows}
+    shared = {place: names[f.column] for place, f in features if place not in own}
+    return _Group(features, [*own.values(), *shared.values()], np.array([*own], int), np.array([*shared], int))
 
 
 def _same_length(first: Cells, second: Cells) -> tuple[Cells, Cells]:
@@ -217,10 +249,10 @@ def _same_length(first: Cells, second: Cells) -> tuple[Cells, Cells]:
     return ([first[0]] * len(second), second) if len(first) == 1 else (first, [second[0]] * len(first))
 
 
-def _transpose(rows: Sequence[Row], context: Row) -> dict[str, Any]:
+def _transpose(rows: Sequence[Row], context: Row, wanted: Collection[str]) -> dict[str, list[Any]]:
     """The rows' columns. A row that lacks one takes the context's value, or else null."""
-    if len(rows) == 1:
-        return {name: [value] for name, value in rows[0].items()}
+    if len(rows) <= 1:
+        return {name: [value] for name, value in rows[0].items()} if len(rows) else {name: [] for name in wanted}
     names = list(rows[0].keys())
     if len(names) > 1 and sum(map(len, rows)) == len(rows) * len(names):
         try:
@@ -228,5 +260,7 @@ def _transpose(rows: Sequence[Row], context: Row) -> dict[str, Any]:
             return {name: cells[place :: len(names)] for place, name in enumerate(names)}
         except KeyError:
             pass
-    every_name = dict.fromkeys(chain.from_iterable(rows))
-    return {name: [row.get(name, context.get(name)) for row in rows] for name in every_name}
+    columns: dict[str, list[Any]] = {name: [] for name in set().union(*(row.keys() for row in rows))}
+    for name in match_columns(wanted, columns).values():  # only these, since each row may bring names of its own
+        columns[name] = [row.get(name, context.get(name)) for row in rows]
+    return columns

@@ -9,7 +9,7 @@ from widedeep.config import Options
 from widedeep.errors import WideDeepError
 from widedeep.features import clues
 from widedeep.features.cells import match_columns, missing_column, naming
-from widedeep.features.guess import ROW_ID, Role, category, guess_role, number, time_features
+from widedeep.features.guess import RAGGED, ROW_ID, Role, category, guess_role, number, time_features
 from widedeep.features.schema import MAX_COLUMNS, Feature, Schema, TimeSpelling
 from widedeep.features.times import spelling_of
 
@@ -47,7 +47,13 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
                 continue
             is_typed = typed if isinstance(typed, bool) else original.name in typed
             role = _role(cells, option, options, is_typed, times if name == options.time else None)
-        if role == ROW_ID and name in used:
+        # Users may repeat only after the sample, as they do in a file of daily snapshots.
+        may_repeat = sample.height >= SAMPLE_ROWS and clues.named_after_entity(name)
+        if role == ROW_ID and (name in used or may_repeat):
+            role = [category(cells)]
+        elif role == RAGGED and name in used:
+            role = _role(cells, "lists", options, is_typed, None)
+        elif name in named["shared"] and option is None and isinstance(role, list) and role == [number(cells)]:
             role = [category(cells)]
         if isinstance(role, str):
             dropped[name] = role

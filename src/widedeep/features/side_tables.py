@@ -69,9 +69,14 @@ class SideTable:
             return stored
         if isinstance(sent, pl.Series):
             sent = sent.fill_nan(None) if sent.dtype.is_float() else sent
-            if sent.dtype == stored.dtype or sent.null_count() == len(sent) or not sent.has_nulls():
-                return stored if sent.null_count() == len(sent) else _coalesce(sent, stored)
-        return [old if is_null(new) else new for new, old in zip(as_list(sent), stored.to_list(), strict=True)]
+            if sent.null_count() == len(sent):
+                return stored
+            if not sent.has_nulls():
+                return sent
+            if sent.dtype == stored.dtype:
+                return sent.zip_with(sent.is_not_null(), stored)
+            sent = sent.to_list()
+        return [old if is_null(new) else new for new, old in zip(sent, stored.to_list(), strict=True)]
 
     def join(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with this table's columns. Its own values, where it has them, win."""
@@ -112,14 +117,6 @@ def keep_apart(tables: Sequence[SideTable]) -> list[SideTable]:
 def shared_columns(tables: Sequence[SideTable]) -> list[str]:
     uses = Counter(column for table in tables for column in table.frame.columns)
     return [column for table in tables for column in table.columns if uses[column] > 1]
-
-
-def as_list(cells: Cells) -> list[object]:
-    return cells if isinstance(cells, list) else cells.to_list()
-
-
-def _coalesce(first: pl.Series, second: pl.Series) -> pl.Series:
-    return first.zip_with(first.is_not_null(), second) if first.has_nulls() else first
 
 
 def _mixed(values: list[object]) -> pl.Series:

@@ -1,15 +1,17 @@
 """Dates and times, however they are written, as seconds since 1970. A time with no zone is in UTC."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from reprlib import repr as short_repr
 
 import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles, Keys
-from widedeep.features.cells import BadCell, Cells, trimmed
+from widedeep.features.cells import BadCell, Cells, cell_text, trimmed
 from widedeep.features.keys import MISSING, integer_keys
-from widedeep.features.numbers import MISSING_WORDS, plain_numbers, read_numbers
+from widedeep.features.numbers import MISSING_WORDS, plain_numbers, python_numbers, read_numbers
 from widedeep.features.schema import TimeSpelling
 
 HOUR, DAY = 3600, 86400
@@ -31,6 +33,8 @@ _WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*(,? )", re.I)
 _CLOCK = re.compile(
     r"(T|,? +|:|)\d\d?:\d\d(:\d\d(?:\.\d+)?)?( ?[ap]m)?(?:( ?)(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?))?", re.I | re.A
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
+_NO_TIME = MISSING_WORDS | {"0000-00-00", "0000-00-00 00:00:00"}  # the last two are MySQL's
 _NO_DATE = "1970-01-01 "
 _COMPACT_DIGITS = (8, 10, 12, 14)
 
@@ -45,15 +49,36 @@ def format_of(text: str) -> str | None:
     return _clock_format(text) or None
 
 
+def are_times(cells: list[str]) -> bool:
+    """Whether most of these cells are real dates or times, unlike a code such as 12-34-5678."""
+    form = next(filter(None, map(format_of, cells[:4])), None)
+    if form is None:
+        return False
+    text = pl.Series(cells)
+    read = np.fmax(_parse(text, form.format("%d", "%m")), _parse(text, form.format("%m", "%d")))
+    if "%d" not in form and "{" not in form:  # 47:10 among clocks makes them all durations
+        return not np.isnan(read).any()
+    alike = sum(format_of(cell) == form for cell in cells)
+    return np.isfinite(read).sum() >= 0.9 * alike and sum(format_of(cell) is not None for cell in cells) >= 0.9 * len(
+        cells
+    )
+
+
 def read_times(cells: Cells, spelling: TimeSpelling) -> Doubles:
     """Seconds since 1970, NaN where missing. `spelling` is the training data's, for what these cells leave open."""
     if spelling == "plain":
         return read_numbers(cells)
-    if isinstance(cells, pl.Series):
-        if cells.dtype in (pl.Date, pl.Datetime):
-            return _seconds(cells)
-        if cells.dtype.is_numeric():
-            return _number_times(read_numbers(cells), spelling)
+    if isinstance(cells, list):
+        if (numbers := python_numbers(cells)) is not None:
+            return _number_times(numbers, spelling)
+        if (seconds := _iso_times(cells)) is not None:
+            return seconds
+    elif cells.dtype in (pl.Date, pl.Datetime):
+        return _seconds(cells)
+    elif cells.dtype.is_numeric():
+        return _number_times(read_numbers(cells), spelling)
+    elif spelling == "epoch" and cells.dtype == pl.String and (numbers := plain_numbers(cells)) is not None:
+        return _number_times(numbers, spelling)
     return _text_times(trimmed(cells), spelling)[0]
 
 
@@ -79,6 +104,16 @@ def part_keys(seconds: Doubles, part: str) -> Keys:
 
 def part_of(seconds: Doubles, part: str) -> Doubles:
     return seconds // HOUR % 24 if part == "hour" else (seconds // DAY + 3) % 7 + 1  # 1970 began on a Thursday
+
+
+def _iso_times(cells: list[object]) -> Doubles | None:
+    """The quick reading of a request's cells, if each is a time in ISO 8601."""
+    texts = [cell_text(cell) for cell in cells]
+    if all(map(_ISO.fullmatch, texts)):
+        with suppress(ValueError):
+            times = map(datetime.fromisoformat, texts)
+            return np.array([time.replace(tzinfo=time.tzinfo or UTC).timestamp() for time in times])
+    return None
 
 
 def _clock_format(text: str) -> str | None:
@@ -107,7 +142,7 @@ def _parse(text: pl.Series, form: str) -> Doubles:
 def _text_times(text: pl.Series, spelling: TimeSpelling) -> tuple[Doubles, TimeSpelling]:
     """Each round reads every cell that is shaped like the first unread one."""
     seconds = np.full(len(text), np.nan)
-    unread = np.flatnonzero(~text.str.to_lowercase().is_in(MISSING_WORDS).fill_null(True).to_numpy())
+    unread = np.flatnonzero(~text.str.to_lowercase().is_in(_NO_TIME).fill_null(True).to_numpy())
     while len(unread):
         rest = text.gather(unread)
         form = format_of(rest[0])
@@ -143,7 +178,7 @@ def _number_times(numbers: Doubles, spelling: TimeSpelling) -> Doubles:
     size = np.abs(numbers)
     if (spelling != "epoch" or not (size >= EARLIEST_EPOCH).any()) and (times := _compact_times(numbers)) is not None:
         return times
-    doubtful = size < EARLIEST_EPOCH
+    doubtful = size < (np.inf if spelling == "compact" else EARLIEST_EPOCH)
     if spelling != "epoch" and doubtful.any():
         raise BadCell(f"holds {numbers[doubtful][0]:.15g} or other numbers that cannot be read as times. {_WAY_OUT}")
     # Seconds, or thousandths, millionths or billionths of one: for any date after 1973, the size tells which.
