@@ -83,6 +83,10 @@ class Options(Reading, kw_only=True, frozen=True):
     precision: Annotated[
         Precision | None, about("Of the layers' products in training. Default: bfloat16 where the processor has it.")
     ] = None
+    device: Annotated[
+        Annotated[str, Meta(pattern=r"^(cpu|cuda(:\d+)?)$")],
+        about("Where to train: cpu, or cuda with the torch extra."),
+    ] = "cpu"
     memory: Annotated[Rate, about("Gigabytes of rows to keep in memory. The rest wait on disk.")] = 0.5
     verbose: Annotated[bool, about("Print progress to stderr.")] = True
 

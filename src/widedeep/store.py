@@ -6,7 +6,10 @@ the file in memory. Any safetensors reader opens these files.
 
 import math
 import os
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -71,11 +74,35 @@ def read(
     path: str | os.PathLike[str], kind: type[T], wanted: Callable[[str], bool] = lambda _: True
 ) -> tuple[T, dict[str, NDArray]]:
     """Verify the whole file, and return its description and private, aligned copies of the wanted tensors."""
-    try:
-        with Path(path).open("rb") as file:
-            return _read(file, path, kind, wanted)
-    except OSError as error:
-        raise WideDeepError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None
+    with closing(Reader(path)) as reader:
+        return reader.read(kind, wanted)
+
+
+class Reader:
+    """Holds a file open, so that more of it can be read later, even once its name has gone to another file."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self._lock, self._opening = path, threading.Lock(), b""
+        with self._naming_errors():
+            self._file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._file.close)
+
+    def read(self, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
+        with self._lock, self._naming_errors():
+            self._file.seek(0)
+            opening = self._file.read(_CHECKSUM.stop)
+            if opening != (self._opening or opening):
+                raise WideDeepError(f"{self._path} was overwritten after this model was loaded. Load it again.")
+            self._opening = opening
+            self._file.seek(0)
+            return _read(self._file, self._path, kind, wanted)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise WideDeepError(f"Cannot read the model file {self._path}: {error.strerror}. Check the path.") from None
 
 
 def _header(description: msgspec.Struct, tensors: Mapping[str, NDArray]) -> bytearray:

@@ -67,7 +67,9 @@ class Arguments:
         return self.context.cast(self.builder, self.values[place], self.kinds[place], kind)
 
     def vector(self, place: int) -> Any:
-        return self.values[place] if self.kinds[place] == VECTOR else spread(self.builder, self.cast(place, types.float32))
+        return (
+            self.values[place] if self.kinds[place] == VECTOR else spread(self.builder, self.cast(place, types.float32))
+        )
 
     def pointer(self, place: int) -> Any:
         """The address of the element that arguments `place` (an array) and `place + 1` (an index) name."""
@@ -125,7 +127,9 @@ def load(builder: Any, given: Arguments) -> Any:
         with plain:
             builder.store(builder.load(pointer, align=4), loaded)
         with masked:
-            builder.store(call(builder, "llvm.masked.load.v16f32.p0", FLOATS, pointer, WORD(4), mask, FLOATS(None)), loaded)
+            builder.store(
+                call(builder, "llvm.masked.load.v16f32.p0", FLOATS, pointer, WORD(4), mask, FLOATS(None)), loaded
+            )
     return builder.load(loaded)
 
 

@@ -52,7 +52,10 @@ def read_inputs(
                 store(inputs, (row, column), 0.0)
         for column in range(0, logits.shape[1], LANES):
             store(logits, (row, column), load(carry, (LOGITS, column)))
-    slots, tables = (wiring.embedded, wiring.wide, wiring.counted), (weights.embeddings, weights.wide, weights.statistics)
+    slots, tables = (
+        (wiring.embedded, wiring.wide, wiring.counted),
+        (weights.embeddings, weights.wide, weights.statistics),
+    )
     for table in range(3):
         touches, scales = work.touches[lane, table], work.scales[lane, table]
         count = work.touched[lane, table] = list_touches(slots[table], table, batch, rows, noise, touches, scales)
@@ -126,7 +129,9 @@ def run_layers(
     for row in range(0, height, 2):
         for run in range(len(wiring.runs)):
             for column in range(wiring.runs[run, 0], wiring.runs[run, 1], LANES):
-                put_rows(across, kept, row, column, 0, load(inputs, (row, column)), load(inputs, (row + 1, column)), paired)
+                put_rows(
+                    across, kept, row, column, 0, load(inputs, (row, column)), load(inputs, (row + 1, column)), paired
+                )
 
     out, shift = (address(sums, (0, 0)), sums.shape[1]), int(paired)
     for layer in range(len(wiring.layers)):
@@ -153,7 +158,10 @@ def run_layers(
                     continue
                 upper, lower = at_least(upper, 0.0), at_least(lower, 0.0)
                 if len(noise.masks):
-                    upper, lower = upper * load(noise.masks, upper_mask + column), lower * load(noise.masks, lower_mask + column)
+                    upper, lower = (
+                        upper * load(noise.masks, upper_mask + column),
+                        lower * load(noise.masks, lower_mask + column),
+                    )
                 put_rows(across, kept, row, column, source + depth, upper, lower, paired)
 
 

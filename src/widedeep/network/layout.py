@@ -2,12 +2,14 @@
 
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from widedeep.config import Task
+from widedeep.config import Count, Task
 from widedeep.kernels.vector import padded
+
+Natural = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 
 class Slot(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -19,13 +21,13 @@ class Slot(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     features: tuple[str, ...]  # what it is computed from
     kind: Literal["id", "list", "number"]
-    index: int
+    index: Natural
     size: int = 1  # of its table, with the unknown id
     table: int = -1  # slots with the same table share embeddings
     wide: bool = False
     deep: bool = False  # through an embedding or, for a number, directly
     counted: bool = False  # its history statistics are deep inputs
-    ramps: int = 0  # a number enters the deep part as this many ramps, or with 0 as itself
+    ramps: Natural = 0  # a number enters the deep part as this many ramps, or with 0 as itself
 
 
 class Placed(NamedTuple):
@@ -53,10 +55,14 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     slots: tuple[Slot, ...]
     task: Task
     offset: tuple[float, ...]  # for each output, the logit of its prior
-    hidden: tuple[int, ...]
-    embedding_dim: int
+    hidden: tuple[Count, ...]
+    embedding_dim: Count
     pair_term: bool = False  # the factorisation-machine vector ((sum e)^2 - sum e^2) / 2, over the number of slots
-    statistics: int = 0  # for each counted slot
+    statistics: Natural = 0  # for each counted slot
+
+    def __post_init__(self) -> None:
+        if not self.offset or (self.pair_term and not self.embedded) or bool(self.counted) != bool(self.statistics):
+            raise ValueError("the layout contradicts itself")
 
     @property
     def outputs(self) -> int:

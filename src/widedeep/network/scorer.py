@@ -57,7 +57,9 @@ class Scorer:
             self._run(wiring, carry, batch, order, touches, out, False)
         else:
             share = -(-rows // (8 * parts)) * 8
-            together(lambda part: self._run(wiring, carry, batch, order[part * share :][:share], touches, out, False), parts)
+            together(
+                lambda part: self._run(wiring, carry, batch, order[part * share :][:share], touches, out, False), parts
+            )
         return out
 
     def _run(

@@ -63,7 +63,16 @@ class Stepper:
         layout, size = self._layout, self._batch_size
         self._reserve(most_touches(layout, block.batch, order, min(size, len(order))))
         lane_touches = most_touches(layout, block.batch, order, whole_steps.py_func(-(-size // self._lanes)))
-        job = _Job(block.batch, block.targets.labels, block.targets.weights, order, LOSSES[layout.task], size, step, lane_touches)
+        job = _Job(
+            block.batch,
+            block.targets.labels,
+            block.targets.weights,
+            order,
+            LOSSES[layout.task],
+            size,
+            step,
+            lane_touches,
+        )
         self._gradients.losses[:] = 0
         done = 0
         while done < len(order):
@@ -135,7 +144,9 @@ def _train(
                     read_inputs(wiring, weights, carry, job.batch, chunk, noise, work, lane)
                     run_layers(wiring, weights, packed[0], carry, chunk, noise, work, lane, phase < 0)
                     outputs, dim = weights.wide.shape[1], weights.embeddings.shape[1]
-                    gradients.losses[lane, 0] += differentiate(job.loss, outputs, job.labels, job.row_weights, chunk, logits)
+                    gradients.losses[lane, 0] += differentiate(
+                        job.loss, outputs, job.labels, job.row_weights, chunk, logits
+                    )
                     run_backward(
                         wiring, packed[1], carry, len(chunk), noise.survivor_scale, dim,
                         work, gradients.layers[lane], gradients.deltas[lane], lane, begin > 0,
@@ -152,7 +163,16 @@ def _train(
                     for band in range(first, stop, LANES):
                         begin, end = start + band * units, start + min(band + LANES, depth + 1) * units
                         if phase:
-                            step_layers(weights.layers, moments, gradients.layers, active, begin, end, job.first_step + step, rules)
+                            step_layers(
+                                weights.layers,
+                                moments,
+                                gradients.layers,
+                                active,
+                                begin,
+                                end,
+                                job.first_step + step,
+                                rules,
+                            )
                         if band < depth:
                             pack_band(weights.layers, packed[0], depth, units, start, band, wiring.paired)
                         if band < (depth if layer else wiring.learned_width):
@@ -160,7 +180,9 @@ def _train(
                 for table in range(2 if phase else 0):
                     mine_at = collect(totals[table], lane, lanes, active, work.touches[lane, 0], work.scales[lane, 0])
                     if table == EMBEDDINGS:
-                        step_embeddings(weights.embeddings, moments.embedding_squares, noise.rarity, totals[table], mine_at, rules)
+                        step_embeddings(
+                            weights.embeddings, moments.embedding_squares, noise.rarity, totals[table], mine_at, rules
+                        )
                     else:
                         step_wide(weights.wide, moments.ftrl, totals[table], mine_at, rules)
             finish(board)

@@ -55,7 +55,9 @@ class Noise(NamedTuple):
     survivor_scale: float  # the factors that are not zero
 
 
-NO_NOISE = Noise(np.zeros(0, np.uint64), np.zeros(0, np.int32), 1, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0)
+NO_NOISE = Noise(
+    np.zeros(0, np.uint64), np.zeros(0, np.int32), 1, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0
+)
 MASK_OFFSETS = 4096
 
 FIRST_LAYER, LOGITS, EMBEDDING_SUM, EMBEDDING_SQUARES = range(4)

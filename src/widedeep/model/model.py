@@ -1,0 +1,262 @@
+"""What users can do with a trained model."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from widedeep import store
+from widedeep.batch import UNKNOWN, Batch, Doubles, Keyed, span_positions
+from widedeep.config import Options, Reading, parse_options
+from widedeep.data.output import check_output, mode_of
+from widedeep.data.source import Data, Source, open_source
+from widedeep.errors import WideDeepError
+from widedeep.features.encoder import Encoder
+from widedeep.features.parser import Parser
+from widedeep.features.side_tables import SideTable
+from widedeep.features.targets import read_targets, target_columns
+from widedeep.features.vocabulary import Vocabulary
+from widedeep.kernels.threads import cores, map_ahead
+from widedeep.messages import say
+from widedeep.metrics import Evaluation
+from widedeep.model.description import Description
+from widedeep.model.reading import open_for, read_side_table
+from widedeep.model.summary import summarise
+from widedeep.model.tensors import Tensors, is_archived, pack, read_vocabularies, unpack
+from widedeep.network.losses import activate
+from widedeep.network.scorer import Scorer
+from widedeep.network.weights import Weights
+
+if TYPE_CHECKING:
+    from widedeep.torch import WideAndDeep
+
+_MOST_RECORDS = 10_000  # longer lists of dicts are read as frames
+
+
+class Model:
+    """Get one from `widedeep.train` or `widedeep.load`. It never changes, so many threads may use it at once."""
+
+    def __init__(
+        self,
+        description: Description,
+        parser: Parser,
+        encoder: Encoder,
+        weights: Weights,
+        archive: Callable[[], Tensors],
+        sources: Sequence[Path] = (),
+        mode: int = 0o666,
+        threads: int | None = None,
+    ) -> None:
+        """`archive` fetches what scoring does not need: the optimisers' state, and the vocabularies' values."""
+        self.description, self.parser, self.encoder, self.weights = description, parser, encoder, weights
+        self.archive, self.sources, self.mode = archive, [path.resolve() for path in sources], mode
+        self.threads = threads or description.options.threads or cores()
+        self.scorer = Scorer(description.layout, weights)
+
+    @property
+    def options(self) -> Options:
+        return self.description.options
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes that the columns of a multiclass model's scores stand for. Otherwise, the labels."""
+        return self.description.labels.names
+
+    def predict(self, data: Data, **reading: Any) -> Doubles:
+        """One score for each row, in order; [rows, outputs] for several classes or labels."""
+        if isinstance(data, list) and 0 < len(data) <= _MOST_RECORDS and isinstance(data[0], Mapping) and not reading:
+            scores = self.score(self.parser.records(data), self.threads)
+        else:
+            frames = open_for(self.open(data, reading), self.parser)
+            scores = np.concatenate([scores for _, scores in self._score_frames(frames)])
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_frames(self, data: Data, keep: Sequence[str] = (), **reading: Any) -> Iterator[pl.DataFrame]:
+        """Stream the scores, each frame with the `keep` columns beside them as they were written."""
+        names = ["score"] if len(self.classes) == 1 else [f"score_{name}" for name in self.classes]
+        keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        if clashes := set(keep) & set(names):
+            raise WideDeepError(f"`keep` names {clashes.pop()!r}, which is the name of the scores. Rename that column.")
+        scored = self._score_frames(open_for(self.open(data, reading, keep), self.parser, keep))
+        return (
+            pl.DataFrame([*map(frame.get_column, keep), *map(pl.Series, names, scores.T)]) for frame, scores in scored
+        )
+
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+        """The task's metrics, the count of "unlabelled" rows, and each feature's rate of "unknown" values."""
+        options, labels, source = self.options, self.description.labels, self.open(data, reading)
+        evaluation = Evaluation(labels.task, labels.names, grouped=options.group in source.columns)
+        unknown, values, rows = Counter[str](), Counter[str](), 0
+        untimed = msgspec.structs.replace(options, time=None)
+
+        def score(frame: pl.DataFrame) -> tuple[pl.DataFrame, Doubles, list[tuple[str, int, int]]]:
+            tallies: list[tuple[str, int, int]] = []
+            scores = self.score(self.parser.frame(frame), self.threads, watch=lambda b: tallies.extend(self.unknown(b)))
+            return frame, scores, tallies
+
+        frames = open_for(source, self.parser, options.label, target_columns(untimed))
+        for frame, scores, tallies in map_ahead(score, frames, self.threads):
+            targets = read_targets(frame, labels, untimed, rows)
+            evaluation.add(scores, self._in_units(targets.labels), targets.weights, targets.groups)
+            rows += frame.height
+            for name, missed, total in tallies:
+                unknown[name], values[name] = unknown[name] + missed, values[name] + total
+        result: dict[str, Any] = evaluation.result()
+        if unlabelled := rows - result["rows"]:
+            say(f"{unlabelled:,} of {rows:,} rows have no label, and are left out.")
+        return result | {
+            "unlabelled": unlabelled,
+            "unknown": {name: unknown[name] / max(values[name], 1) for name in values},
+        }
+
+    def score(
+        self,
+        keyed: Keyed,
+        threads: int,
+        shared: frozenset[str] = frozenset(),
+        watch: Callable[[Batch], None] | None = None,
+    ) -> Doubles:
+        """[rows, outputs] for parsed rows, in which the `shared` features are constant. `watch` sees each batch."""
+        parts = []
+        for _, piece in self.encoder.pieces(keyed):
+            batch = self.encoder.encode(piece)
+            parts.append(self.scorer.logits(batch, threads, shared))
+            if watch:
+                watch(batch)
+        logits = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if self.options.negatives_kept < 1:
+            logits += math.log(self.options.negatives_kept)
+        return self._in_units(activate(logits, self.description.labels.task))
+
+    def unknown(self, batch: Batch) -> Iterator[tuple[str, int, int]]:
+        """For each category and list: its name, how many of its values are unknown, and how many it has."""
+        schema = self.parser.schema
+        categories = schema.categories
+        for feature, count in zip(
+            categories, (batch.ids[:, : len(categories)] == UNKNOWN).sum(0).tolist(), strict=True
+        ):
+            yield feature.name, count, batch.rows
+        for index, feature in enumerate(schema.lists):
+            items = batch.items[span_positions(batch.spans[:, index])]
+            yield feature.name, int((items == UNKNOWN).sum()), len(items)
+
+    def with_tables(self, user_table: Data | None = None, item_table: Data | None = None) -> "Model":
+        """A copy of this model with fresh side tables, which needs no retraining."""
+        tables, paths = {table.key: table for table in self.parser.side_tables}, []
+        for option, key, given in (("user", self.options.user, user_table), ("item", self.options.item, item_table)):
+            if given is None:
+                continue
+            if key not in tables:
+                raise WideDeepError(f"This model was trained without a `{option}_table`, so it cannot use one.")
+            written = {column.removeprefix(f"{key}."): column for column in tables[key].columns}
+            source = open_source(given, expected=[key, *written])
+            source.require(written)
+            fresh = read_side_table(key, source).select(written)
+            tables[key], paths = SideTable(key, fresh.frame.rename(written)), paths + source.paths
+        parser = Parser(self.parser.schema, list(tables.values()))
+        sources, mode = self.sources + paths, self.mode & mode_of(paths)
+        return Model(self.description, parser, self.encoder, self.weights, self.archive, sources, mode, self.threads)
+
+    def vocabularies(self) -> list[Vocabulary]:
+        """The values and counts of each vocabulary, and then of each cross."""
+        return read_vocabularies(self.encoder, self.archive())
+
+    def explain(self, data: Data, **reading: Any) -> pl.DataFrame:
+        """Each feature's and cross's contribution to each row's logit. With "bias", a row sums to the logit."""
+        return import_module("widedeep.explain.contributions").explain(self, data, **reading)
+
+    def importance(self, data: Data, **reading: Any) -> pl.DataFrame:
+        """The features and crosses, by how far they move these rows' logits."""
+        return import_module("widedeep.explain.contributions").importance(self, data, **reading)
+
+    def rules(self, k: int | None = 50, min_rows: int | None = None) -> pl.DataFrame:
+        """What the model memorised, strongest first: rule, rows, rate, lift, weight."""
+        return import_module("widedeep.explain.rules").rules(self, k, min_rows)
+
+    def embeddings(self, feature: str) -> pl.DataFrame:
+        """Each value of a category or list, with its embedding."""
+        return import_module("widedeep.explain.embeddings").embeddings(self, feature)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write one ONNX graph from raw columns to scores. Needs the `onnx` extra."""
+        import_module("widedeep.integrations.onnx").export(self, path)
+
+    def to_torch(self) -> "WideAndDeep":
+        """The network as a PyTorch module, with these weights. Needs the `torch` extra."""
+        return import_module("widedeep.torch").from_model(self)
+
+    def _repr_html_(self) -> str:
+        return import_module("widedeep.report.notebook").summary_html(self)
+
+    def describe(self) -> dict[str, Any]:
+        """Roles, vocabulary sizes, crosses, options and history, as plain values."""
+        return summarise(self.description, self.parser, self.encoder, self.weights)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, atomically. It is no more widely readable than the data that the model came from."""
+        check_output(path, self.sources)
+        history = tuple(msgspec.structs.replace(check, seconds=None) for check in self.description.history)
+        store.write(path, msgspec.structs.replace(self.description, history=history), self._tensors(), self.mode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (msgspec.json.encode(self.description), self._tensors(), self.mode, self.threads)
+
+    def __repr__(self) -> str:
+        description = self.description
+        return (
+            f"<widedeep.Model: {description.labels.task} on {', '.join(description.labels.columns)}, "
+            f"{len(self.parser.schema.features)} features, {len(description.encoding.crosses)} crosses>"
+        )
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
+        """Regression is learned on standardised labels."""
+        labels = self.description.labels
+        return values * np.array(labels.scale) + labels.center if labels.task == "regression" else values
+
+    def _tensors(self) -> Tensors:
+        return pack(self.parser, self.encoder, self.weights) | self.archive()
+
+    def open(self, data: Data, reading: Mapping[str, Any], keep: Sequence[str] = ()) -> Source:
+        """Open rows to score. Of the training options only the column names carry over."""
+        if strangers := reading.keys() - set(Reading.__struct_fields__):
+            raise WideDeepError(
+                f"Scoring has no option {strangers.pop()!r}. It has {', '.join(Reading.__struct_fields__)}."
+            )
+        options = parse_options(reading, Options(columns=self.options.columns, label=self.options.label))
+        return open_source(
+            data, options, expected=list(dict.fromkeys([*self.description.columns, *self.parser.optional, *keep]))
+        )
+
+    def _score_frames(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Doubles]]:
+        return map_ahead(
+            lambda frame: (frame, self.score(self.parser.frame(frame), self.threads)), frames, self.threads
+        )
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+    """Open a saved model, after checking every byte of it. No code in the file is run."""
+    reader = store.Reader(path)
+    description, tensors = reader.read(Description, lambda name: not is_archived(name))
+
+    def archive() -> Tensors:
+        return reader.read(Description, is_archived)[1]
+
+    try:
+        parts = unpack(description, tensors)
+    except (ValueError, LookupError, TypeError) as error:
+        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
+    return Model(description, *parts, archive, mode=mode_of([Path(path)]), threads=threads or cores())
+
+
+def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int) -> Model:
+    description = msgspec.json.decode(described, type=Description)
+    tensors = {name: np.require(array, requirements="CW") for name, array in tensors.items()}
+    archive = {name: array for name, array in tensors.items() if is_archived(name)}
+    return Model(description, *unpack(description, tensors), archive.copy, mode=mode, threads=threads)

@@ -1,0 +1,57 @@
+"""A model's parts as named arrays, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from widedeep.features.encoder import Encoder
+from widedeep.features.parser import Parser
+from widedeep.features.side_tables import SideTable
+from widedeep.features.vocabulary import Vocabulary
+from widedeep.model.description import Description
+from widedeep.network.weights import Weights
+
+Tensors = dict[str, np.ndarray]
+
+
+def is_archived(name: str) -> bool:
+    """Whether scoring can do without this array."""
+    return name.startswith(("training/", "names/", "counts/"))
+
+
+def pack(parser: Parser, encoder: Encoder, weights: Weights) -> Tensors:
+    tables = {f"side/{index}": table.to_bytes() for index, table in enumerate(parser.side_tables)}
+    return weights._asdict() | encoder.tensors() | tables
+
+
+def unpack(description: Description, tensors: Tensors) -> tuple[Parser, Encoder, Weights]:
+    """Kernels check no bounds, so all that they index by is checked here. Raises ValueError or LookupError."""
+    encoding, layout = description.encoding, description.layout
+    encoder = Encoder.from_tensors(encoding, tensors)
+    columns = {"id": encoding.ids, "list": encoding.lists, "number": encoding.numbers}
+    for slot in layout.slots:
+        table = columns[slot.kind][slot.index].table
+        if (slot.table, slot.size) != (table, len(encoder.tables[table]) if table >= 0 else 1):
+            raise ValueError(f"the input {slot.name!r} does not fit its table")
+    weights = Weights(*(tensors[name] for name in Weights._fields))
+    for name, array in weights._asdict().items():
+        if (array.dtype, array.shape) != (np.float32, layout.shapes[name]) or not np.isfinite(array.sum()):
+            raise ValueError(f"the array {name!r} has the wrong shape, or is not finite")
+    if (layout.task, layout.outputs) != (description.labels.task, description.labels.outputs):
+        raise ValueError("its outputs do not fit its labels")
+    tables = [SideTable.from_bytes(tensors[f"side/{index}"]) for index in range(description.side_tables)]
+    return Parser(encoding.schema, tables), encoder, weights
+
+
+def vocabulary_tensors(vocabularies: Sequence[Vocabulary]) -> Tensors:
+    tensors = {f"counts/{table}": each.counts for table, each in enumerate(vocabularies)}
+    return tensors | {f"names/{table}": each.names_as_bytes() for table, each in enumerate(vocabularies)}
+
+
+def read_vocabularies(encoder: Encoder, archive: Tensors) -> list[Vocabulary]:
+    return [
+        Vocabulary(
+            encoder.tables[table], archive[f"counts/{table}"], Vocabulary.names_from_bytes(archive[f"names/{table}"])
+        )
+        for table in range(len(encoder.encoding.vocabularies) + len(encoder.encoding.crosses))
+    ]

@@ -1,0 +1,89 @@
+"""Encoded rows, dealt into blocks that each resemble the whole data, and the choice of rows to hold out."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from widedeep.batch import Block, Targets
+from widedeep.config import Options
+from widedeep.kernels.hashing import draws
+from widedeep.training.spool import Spool, size_of
+
+_PIECE_BYTES, _BLOCK_BYTES = 1 << 17, 1 << 26
+_MOST_HELD_OUT = 200_000
+_FEWEST_HELD_OUT = 20
+
+
+class Blocks(Sequence[Block]):
+    """A chunk is shuffled and cut into small pieces, and a block takes pieces from all along the data.
+
+    So a file sorted by label or by user trains like a shuffled one, whether the pieces are in memory or on disk.
+    """
+
+    def __init__(self, budget: float) -> None:
+        self.rows, self._bytes = 0, 0
+        self._pieces = Spool[Block](budget)
+        self._piece_rows: list[int] = []
+        self._joined: dict[int, Block] = {}
+
+    @staticmethod
+    def cut(block: Block, rows: np.ndarray, seed: int) -> list[Block]:
+        """The pieces for `add` that hold these rows of a chunk."""
+        if not len(rows):
+            return []
+        rows = np.random.default_rng([seed, block.targets.serials[0]]).permutation(rows)
+        count = min(size_of(block) * len(rows) // block.rows // _PIECE_BYTES + 1, len(rows))
+        return [block.take(piece) for piece in np.array_split(rows, count)]
+
+    def add(self, pieces: list[Block]) -> None:
+        for piece in pieces:
+            self._pieces.append(piece)
+            self._piece_rows.append(piece.rows)
+            self.rows, self._bytes = self.rows + piece.rows, self._bytes + size_of(piece)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [sum(self._piece_rows[index :: len(self)]) for index in range(len(self))]
+
+    def __len__(self) -> int:
+        return min(-(-self._bytes // _BLOCK_BYTES), len(self._pieces))
+
+    def __getitem__(self, index):  # type: ignore[no-untyped-def]
+        places = range(index, len(self._pieces), len(self))
+        if not self._pieces.in_memory:
+            return Block.join([self._pieces[place] for place in places])
+        if index not in self._joined:
+            self._joined[index] = Block.join([self._pieces.take(place) for place in places])
+        return self._joined[index]
+
+    def __iter__(self) -> Iterator[Block]:
+        return (self[index] for index in range(len(self)))
+
+
+def choose_held_out(sample: Targets, rows: int, options: Options) -> Callable[[Targets], np.ndarray]:
+    """A test for the rows to validate on: the latest with `time`, else whole groups, else rows at random."""
+    share = options.valid_fraction
+    if share is None:
+        share = min(0.1, _MOST_HELD_OUT / rows) if 0.1 * rows >= _FEWEST_HELD_OUT else 0
+
+    def near_share(held: np.ndarray) -> bool:
+        return bool(share / 4 <= held.mean() <= max(0.5, (1 + share) / 2))
+
+    def by_row(targets: Targets) -> np.ndarray:
+        return draws(targets.serials, options.seed, 2) < share
+
+    def by_group(targets: Targets) -> np.ndarray:
+        return draws(targets.groups, options.seed, 2) < share
+
+    if share and options.time and np.ptp(sample.times):
+        # Rows of one moment stay together. Where those of the last are too many, only some of them are held out.
+        cut = max(
+            np.quantile(sample.times, 1 - share, method="higher"), sample.times[sample.times > sample.times.min()].min()
+        )
+        kept = (
+            1.0
+            if (sample.times >= cut).mean() <= 2 * share
+            else (share - (sample.times > cut).mean()) / (sample.times == cut).mean()
+        )
+        return lambda t: (t.times > cut) | (t.times == cut) & (draws(t.serials, options.seed, 2) < kept)
+    return by_group if options.group and near_share(by_group(sample)) else by_row

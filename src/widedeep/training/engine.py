@@ -1,0 +1,39 @@
+"""What the training loop asks of an engine, and the engine that runs on this machine's cores."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from widedeep.batch import Block, Floats, Indices
+from widedeep.network.layout import Layout
+from widedeep.network.optimisers import Rules
+from widedeep.network.stepper import Stepper
+from widedeep.network.wiring import Noise
+from widedeep.training.recipe import Recipe
+from widedeep.training.state import State
+
+
+class Lesson(NamedTuple):
+    """Rows of one block, in the order to learn them."""
+
+    block: Block
+    order: Indices
+    noise: Noise
+    statistics: Floats  # by fold
+
+
+class Engine(Protocol):
+    def run(self, lessons: Iterable[Lesson], state: State, rules: Rules, advance: Callable[[int], None]) -> float:
+        """Step through the lessons, updating `state` and reporting rows to `advance`. Return the summed loss."""
+
+
+class LocalEngine:
+    def __init__(self, layout: Layout, recipe: Recipe, threads: int) -> None:
+        self._stepper, self._batch_size = Stepper(layout, recipe.batch_size, threads, recipe.paired), recipe.batch_size
+
+    def run(self, lessons: Iterable[Lesson], state: State, rules: Rules, advance: Callable[[int], None]) -> float:
+        loss, position = 0.0, state.position
+        for block, order, noise, statistics in lessons:
+            weights = state.weights._replace(statistics=statistics)
+            loss += self._stepper.run(weights, state.moments, rules, position.steps, block, order, noise, advance)
+            position.steps += -(-len(order) // self._batch_size)
+        return loss

@@ -1,0 +1,89 @@
+"""The presets: every choice that the options leave open."""
+
+from dataclasses import dataclass, replace
+
+from widedeep.config import Options
+from widedeep.errors import WideDeepError
+from widedeep.kernels.tile import HAS_BFLOAT16
+from widedeep.network.optimisers import Rules
+from widedeep.training.search import Settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    hidden: tuple[int, ...]
+    embedding_dim: int
+    batch_size: int
+    epochs: int
+    min_count: int
+    rules: Rules
+    embedding_scale: float  # the starting embeddings' standard deviation
+    paired: bool = HAS_BFLOAT16
+    checks: int = 4  # validations an epoch
+    patience: int = 4  # checks without a new best, before stopping
+    cut: float = 1.0  # the rates are multiplied by this at each check without a new best
+    refit: bool = False  # once the stopping point is known, train afresh on all rows, held-out ones included
+    dropout: float = 0.0
+    hide_rare: float = 0.0  # an id seen c times is hidden as unknown with chance this / (this + c)
+    smoothing: float = 0.0  # of the history statistics, in expected rows of the rarer class; 0 for no statistics
+    ramps: int = 0
+    pair_term: bool = False
+    even: bool = False
+    search: Settings = Settings()
+
+
+def choose_recipe(options: Options, rows: int) -> Recipe:
+    recipe = _auto(rows) if options.preset == "auto" else _paper(rows)
+    if options.precision == "bfloat16" and not HAS_BFLOAT16:
+        raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
+    rates = {"l1": "l1", "learning_rate": "layer_rate", "embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}
+    rules = {rule: float(value) for name, rule in rates.items() if (value := getattr(options, name)) is not None}
+    sizes = ("hidden", "embedding_dim", "batch_size", "epochs", "min_count")
+    given = {name: value for name in sizes if (value := getattr(options, name)) is not None}
+    paired = HAS_BFLOAT16 and options.precision != "float32"
+    return replace(recipe, **given, rules=recipe.rules._replace(**rules), paired=paired)
+
+
+def _batch_size(rows: int) -> int:
+    return 32 if rows < 2_000 else 128 if rows < 10_000 else 256 if rows < 200_000 else 512 if rows < 1e6 else 1024
+
+
+def _paper(rows: int) -> Recipe:
+    return Recipe(
+        hidden=(256, 128, 64),
+        embedding_dim=16,
+        batch_size=_batch_size(rows),
+        epochs=30,
+        min_count=2,
+        rules=Rules(layer_rate=0.02),
+        embedding_scale=0.05,
+        refit=rows <= 2_000_000,
+    )
+
+
+def _auto(rows: int) -> Recipe:
+    return Recipe(
+        hidden=(256, 128),
+        embedding_dim=16,
+        batch_size=_batch_size(rows),
+        epochs=30,
+        min_count=1,
+        rules=Rules(
+            wide_rate=0.02,
+            wide_start=1.0,
+            l2=0.5,
+            shrink=0.5,
+            layer_rate=2e-3,
+            adam=True,
+            weight_decay=0.01,
+            averaging=0.99,
+        ),
+        embedding_scale=0.02,
+        refit=rows <= 2_000_000,
+        dropout=0.1,
+        hide_rare=1.0,
+        smoothing=1.0,
+        ramps=16,
+        pair_term=True,
+        even=True,
+    )

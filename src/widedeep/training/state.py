@@ -1,0 +1,53 @@
+"""Everything that training changes. A run goes on from a copy of it exactly as from the original."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from widedeep.model.description import Check
+from widedeep.network.optimisers import Moments, new_moments
+from widedeep.network.weights import Weights
+
+
+class Position(msgspec.Struct):
+    """A *leg* is the stretch of an epoch between two validations."""
+
+    stage: int = 0
+    legs: int = 0  # done in this stage
+    steps: int = 0
+    scales: list[float] = []  # of the rates, in each leg of the first stage
+    best_legs: int = 0
+    best_steps: int = 0
+    best_loss: float | None = None
+    history: list[Check] = []
+
+
+@dataclass
+class State:
+    weights: Weights
+    moments: Moments
+    position: Position = field(default_factory=Position)
+    best: dict[str, np.ndarray] = field(default_factory=dict)  # `arrays()` at the best check
+
+    @classmethod
+    def start(cls, weights: Weights) -> "State":
+        return cls(weights, new_moments(weights))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What steps write to."""
+        arrays = self.weights._asdict() | self.moments._asdict()
+        del arrays["statistics"]
+        return arrays
+
+    def keep_as_best(self, loss: float) -> None:
+        position = self.position
+        position.best_loss, position.best_legs, position.best_steps = loss, position.legs, position.steps
+        self.best = self.best or {name: np.empty_like(array) for name, array in self.arrays().items()}
+        for name, array in self.arrays().items():
+            self.best[name][:] = array
+
+    def return_to_best(self) -> None:
+        for name, array in self.best.items():
+            self.arrays()[name][:] = array
+        self.position.steps, self.best = self.position.best_steps, {}

@@ -1,0 +1,182 @@
+"""History statistics: for each id, how its earlier or other rows were labelled, and how many there were.
+
+A training row must never see its own label. So rows fall into folds, and each table row has a version for each
+fold: without `time`, counted from the other folds; with it, folds are periods and see only the earlier ones.
+Scoring sees everything. Folds must stay few: near leave-one-out, the gap to the full count gives the label away.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+from numba import float32, uint64
+
+from widedeep.batch import UNKNOWN, Batch, Block, Doubles, Floats, Ids, Indices, Targets
+from widedeep.kernels.hashing import draws
+from widedeep.kernels.jit import inline, kernel
+from widedeep.kernels.keytable import AHEAD
+from widedeep.kernels.threads import cores, together
+from widedeep.kernels.vector import aligned_zeros, prefetch
+from widedeep.network.layout import Layout
+from widedeep.network.losses import activate
+from widedeep.network.wiring import ID, LIST, wire
+
+MOST_OUTPUTS = 16
+"""Statistics follow at most this many classes or labels: the commonest."""
+
+FOLDS = 10
+_DAY = 86_400
+_SATURATION = 2.0**22  # beyond this count float32 sums drift, and the rate is settled anyway
+
+
+def period_edges(times: Doubles) -> Doubles:
+    """The times at which a new fold starts. They are midnights if the log is long enough.
+
+    A model is usually served for the day after its data, so a row should not know its own day either.
+    """
+    edges = np.quantile(times, np.arange(1, FOLDS) / FOLDS, method="higher")
+    if np.ptp(times) >= 2 * _DAY:
+        edges = np.round(edges / _DAY) * _DAY
+    return np.unique(edges[(edges > times.min()) & (edges <= times.max())])
+
+
+class Statistics:
+    def __init__(self, layout: Layout, edges: Doubles | None, smoothing: float, seed: int, threads: int) -> None:
+        """`edges` are from `period_edges`, for a log with times."""
+        self._layout, self._edges, self._seed, self._threads = layout, edges, seed, min(threads, cores())
+        self.by_time = edges is not None
+        self.fold_count = FOLDS if edges is None else len(edges) + 1
+        self._slots = wire(layout, False).counted
+        priors = activate(np.array([layout.offset], np.float32), layout.task)[0]
+        self._outputs = np.sort(np.argsort(-priors, kind="stable")[: max(layout.statistics - 1, 0)])
+        self._priors = priors[self._outputs]
+        rarer = (
+            np.full(len(self._priors), 0.5)
+            if layout.task == "regression"
+            else np.minimum(priors, 1 - priors)[self._outputs]
+        )
+        self._smoothing = smoothing / rarer
+        rows, width = layout.shapes["statistics"]
+        self.by_fold = aligned_zeros(rows * self.fold_count, width)
+        """The deep inputs that each fold sees."""
+        self.totals = np.zeros((rows, width), np.float32)
+        """Each id's sums of (label - prior), then its count."""
+        self.overall = aligned_zeros(rows, width)
+        """The deep inputs that scoring sees."""
+        self.earlier = np.zeros((0, width), np.float32)
+        """Totals from data before this, which every fold sees."""
+
+    def folds(self, targets: Targets, draw: int) -> Ids:
+        if self._edges is None:
+            return (draws(targets.serials, self._seed, 3, draw) * FOLDS).astype(np.int32)
+        return np.searchsorted(self._edges, targets.times, "right").astype(np.int32)
+
+    def count(self, blocks: Iterable[Block], draw: int) -> None:
+        """Start again from these rows. `draw` picks one of the ways to deal them into folds."""
+        if not len(self._slots):
+            return
+        sums, threads = self.by_fold.reshape(len(self.totals), self.fold_count, -1), self._threads
+        sums[:] = 0
+        for batch, targets in blocks:
+            add = partial(
+                _add_rows, sums, self._slots, batch, self._residuals(targets), self.folds(targets, draw), threads
+            )
+            together(add, threads)
+        rule = self._priors, self._smoothing, self._layout.task != "regression", self.by_time
+        together(partial(_finish, sums, self.earlier, self.totals, self.overall, *rule, threads), threads)
+
+    def _residuals(self, targets: Targets) -> Floats:
+        """What each row adds to the totals."""
+        labels = (
+            targets.labels == self._outputs if self._layout.task == "multiclass" else targets.labels[:, self._outputs]
+        )
+        added = np.ones((len(labels), self._layout.statistics), np.float32)
+        added[:, :-1] = np.nan_to_num(labels - self._priors)
+        added *= targets.weights[:, None]
+        return added
+
+
+def tally_wide(layout: Layout, blocks: Iterable[Block], threads: int) -> Floats:
+    """[wide rows, 2]: the sum of the first label over each entry's rows, and their count. Rules are worded from these.
+
+    For multiclass the sum is of rows in the commonest class.
+    """
+    slots, threads = wire(layout, False).wide, min(threads, cores())
+    slots, sums = slots[slots[:, 0] <= LIST], np.zeros((layout.shapes["wide"][0], 1, 2), np.float32)
+    for batch, targets in blocks:
+        labels = (
+            targets.labels[:, 0] == np.argmax(layout.offset) if layout.task == "multiclass" else targets.labels[:, 0]
+        )
+        added = np.stack([np.nan_to_num(labels), ~np.isnan(targets.labels[:, 0])], 1).astype(np.float32)
+        together(partial(_add_rows, sums, slots, batch, added, np.zeros(batch.rows, np.int32), threads), threads)
+    return sums[:, 0]
+
+
+@kernel
+def _add_rows(sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: Ids, parts: int, part: int) -> None:
+    for begin in range(0, len(folds), 4096):
+        for slot in range(part, len(slots), parts):
+            index, first = uint64(slots[slot, 1]), slots[slot, 2]
+            for row in range(begin, min(begin + 4096, len(folds))):
+                if slots[slot, 0] == ID:
+                    later = uint64(min(row + AHEAD, len(folds) - 1))
+                    prefetch(sums, (first + batch.ids[later, index], folds[later], 0))
+                    _add(sums, first, batch.ids[row, index], folds[row], added, row)
+                else:
+                    for item in range(batch.spans[row, index, 0], batch.spans[row, index, 1]):
+                        _add(sums, first, batch.items[item], folds[row], added, row)
+
+
+@inline
+def _add(sums: Floats, first: int, id_: int, fold: int, added: Floats, row: int) -> None:
+    at, version, last = uint64(first + id_), uint64(fold), uint64(sums.shape[2] - 1)
+    if id_ != UNKNOWN and sums[at, version, last] < _SATURATION:
+        for column in range(last):
+            sums[at, version, column] += added[uint64(row), column]
+        sums[at, version, last] += added[uint64(row), last]
+
+
+@kernel
+def _finish(
+    sums: Floats,
+    earlier: Floats,
+    totals: Floats,
+    overall: Floats,
+    priors: Doubles,
+    smoothing: Doubles,
+    odds: bool,
+    periods: bool,
+    parts: int,
+    part: int,
+) -> None:
+    """Replace each fold's own sums by the inputs that it sees: the smoothed rate against the prior, and the count."""
+    rows, folds, width = sums.shape
+    last = width - 1
+    for row in range(part * rows // parts, (part + 1) * rows // parts):
+        for column in range(width):  # the counts come last, since the other columns read them
+            total = earlier[row, column] if len(earlier) else float32(0)
+            count = earlier[row, last] if len(earlier) else float32(0)
+            for fold in range(folds):
+                total, count = total + sums[row, fold, column], count + sums[row, fold, last]
+            totals[row, column] = total
+            seen = overall[row, column] = _input(total, count, priors, smoothing, column, odds)
+            for fold in range(folds - 1, -1, -1):
+                own, own_count = sums[row, fold, column], sums[row, fold, last]
+                if own_count > 0:
+                    seen = _input(total - own, count - own_count, priors, smoothing, column, odds)
+                    if periods:
+                        total, count = total - own, count - own_count
+                sums[row, fold, column] = seen if periods or own_count > 0 else overall[row, column]
+
+
+@inline
+def _input(total: float, count: float, priors: Doubles, smoothing: Doubles, column: int, odds: bool) -> float:
+    if count < 1e-4:  # exactly nothing, where rounding could leave a trace of the row's own label
+        return float32(0)
+    if column == len(priors):
+        return math.log(float32(1) + count) * float32(0.25)
+    lift, prior = total / (count + smoothing[column]), priors[column]
+    if not odds:
+        return float32(lift)
+    return math.log(float32(max(prior + lift, 1e-9) * (1 - prior) / (max(1 - prior - lift, 1e-9) * prior)))
