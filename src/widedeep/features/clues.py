@@ -85,7 +85,7 @@ def valued_as_ids(values: Doubles) -> bool:
     are_years = distinct[-1] <= 2100 and middle >= 1800
     if are_years or len(distinct) < 8 or middle < (1000 if len(distinct) < 100 else 50):
         return False
-    counts[[0, -1, counts.argmax()]] = 0
+    counts[[0, -1, int(counts.argmax())]] = 0
     last_digits = distinct[np.argsort(-counts, kind="stable")[:20]] % 10
     if (
         np.isin(last_digits, (0, 5, 9)).mean() >= 0.65

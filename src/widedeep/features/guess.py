@@ -141,7 +141,7 @@ def _written_number_role(cells: pl.Series, typed: bool) -> Role | None:
         return None
     if np.isinf(values).any() and cells.filter(np.isinf(values)).str.contains("[0-9]").any():  # hex, as in 1e345678
         return None
-    hashes = 2 * np.count_nonzero(values >= clues.SMALLEST_HASH) > len(values)  # often written as 1.07E19
+    hashes = 2 * int((values >= clues.SMALLEST_HASH).sum()) > len(values)  # often written as 1.07E19
     role = _number_role(cells, values, hashes or not cells.str.contains("[.,]").any())
     return [number(cells)] if isinstance(role, list) and role[0].kind == "number" else role
 

@@ -1,5 +1,8 @@
 """The kernels that turn text and integers into keys. Saved models hold these keys, so they must never change."""
 
+# Inside a kernel `int` and NumPy's uint64 are one type, which mypy cannot know.
+# mypy: disable-error-code="assignment, return-value"
+
 import numpy as np
 from numba import uint64
 from numba.cpython.unsafe.numbers import trailing_zeros

@@ -36,7 +36,7 @@ def text_keys(values: Cells) -> Keys:
 
 def integer_keys(values: Indices) -> Keys:
     keys = np.empty(len(values), np.uint64)
-    key_integers(np.require(values, np.int64, "CW"), keys)
+    key_integers(np.require(values, np.int64, ["C", "W"]), keys)
     return keys
 
 

@@ -237,9 +237,7 @@ class LabelCounter:
         labels = {"binary": self._binary, "regression": _regression, "multiclass": _multiclass}[task](columns)
         for values in columns:
             if missing := self._rows - (values.tally.numbers if task == "regression" else values.counts.total()):
-                say(
-                    f"{missing:,} of {self._rows:,} rows have no label in {values.column!r}, and teach nothing about it."
-                )
+                say(f"{missing:,} of {self._rows:,} rows have no label in {values.column!r}; they do not count.")
         return labels
 
     def _infer_task(self, columns: list[_Values]) -> Task:

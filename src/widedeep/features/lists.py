@@ -80,7 +80,7 @@ def split(cells: Cells, separator: str) -> tuple[Indices, Cells]:
     if not text.str.starts_with("[").any():
         return _flatten(_split_text(text, separator))
     bracketed = text.str.contains(BRACKETED).fill_null(False)
-    plain = _split_text(text.set(bracketed, None), separator)  # type: ignore[arg-type]
+    plain = _split_text(text.set(bracketed, None), separator)
     lengths, items = _flatten(text.str.extract_all(_BRACKETED_ITEM).zip_with(bracketed, plain))
     return lengths, _unquote(items).zip_with(pl.Series(np.repeat(bracketed.to_numpy(), lengths)), items)
 
@@ -101,7 +101,7 @@ def _split_text(text: pl.Series, separator: str) -> pl.Series:
 
 
 def _split_cell(cell: Any, separator: str) -> Any:
-    if isinstance(cell, _SEQUENCES) and getattr(cell, "ndim", 1):
+    if isinstance(cell, _SEQUENCES) and getattr(cell, "ndim", 1) > 0:
         return cell
     if isinstance(cell, set | frozenset):
         return sorted(cell, key=str)

@@ -36,6 +36,7 @@ _CLOCK = re.compile(
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
 _NO_TIME = MISSING_WORDS | {"0000-00-00", "0000-00-00 00:00:00"}  # the last two are MySQL's
 _NO_DATE = "1970-01-01 "
+_LATEST_NANOSECOND = 2.0**63
 _COMPACT_DIGITS = (8, 10, 12, 14)
 
 
@@ -94,7 +95,7 @@ def spelling_of(cells: pl.Series) -> TimeSpelling:
         return "unambiguous"
     if _compact_times(numbers) is not None:
         return "compact"
-    return "epoch" if np.median(numbers) >= EARLIEST_EPOCH else "plain"
+    return "epoch" if (numbers >= EARLIEST_EPOCH).mean() >= 0.5 else "plain"
 
 
 def part_keys(seconds: Doubles, part: str) -> Keys:
@@ -174,7 +175,7 @@ def _settle_order(text: pl.Series, form: str, spelling: TimeSpelling) -> tuple[D
 
 
 def _number_times(numbers: Doubles, spelling: TimeSpelling) -> Doubles:
-    numbers = np.where(np.isinf(numbers), np.nan, numbers)
+    numbers = np.where(np.abs(numbers) < _LATEST_NANOSECOND, numbers, np.nan)
     size = np.abs(numbers)
     if (spelling != "epoch" or not (size >= EARLIEST_EPOCH).any()) and (times := _compact_times(numbers)) is not None:
         return times
