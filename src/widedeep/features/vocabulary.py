@@ -10,6 +10,9 @@ import polars as pl
 from widedeep.batch import Doubles, Ids, Indices, Keys
 from widedeep.kernels import keytable
 
+FORGOTTEN = 0.2
+"""Counts fade with each warm start, and an entry is dropped once its count is below this."""
+
 _SLACK = 1.5  # counters are pruned to the budget when they pass this many times it
 _KEYS_A_CALL = 1 << 16
 
@@ -36,6 +39,13 @@ class Vocabulary(NamedTuple):
     @staticmethod
     def names_from_bytes(stored: np.ndarray) -> pl.Series:
         return pl.read_ipc(stored.tobytes()).to_series()
+
+
+class Waiting(NamedTuple):
+    """Values that are still too rare for a vocabulary. Their counts are kept, so that they can get in later."""
+
+    keys: Keys
+    counts: Doubles
 
 
 class Counter:
@@ -69,6 +79,12 @@ class Counter:
         places = self.add(other.keys, other.names.gather)
         self._counts[places] += other.counts - 1
 
+    def credit(self, waiting: Waiting) -> Waiting:
+        """Add earlier counts to the keys that have come again, and return the others."""
+        _, here, there = np.intersect1d(self._keys[: self.size], waiting.keys, assume_unique=True, return_indices=True)
+        self._counts[here] += waiting.counts[there]
+        return Waiting(np.delete(waiting.keys, there), np.delete(waiting.counts, there))
+
     def held(self) -> Vocabulary:
         return Vocabulary(self._keys[: self.size], self._counts[: self.size], pl.concat(self._names, rechunk=False))
 
@@ -78,28 +94,47 @@ class Census:
 
     def __init__(self, counters: Sequence[Counter], budget: int) -> None:
         self.counters, self._budget = list(counters), budget
-        self.overflowed = False
+        self.floor = 0.0
+        """The highest count that the budget has pushed out."""
+        self._incumbents = [np.zeros(0, np.uint64) for _ in counters]
+        self.waiting = [Waiting(np.zeros(0, np.uint64), np.zeros(0)) for _ in counters]
+
+    def inherit(self, vocabularies: Sequence[Vocabulary], waiting: Sequence[Waiting]) -> None:
+        """Start from an earlier census. Its entries stay until they are forgotten, whatever the minimum count."""
+        for counter, vocabulary in zip(self.counters, vocabularies, strict=True):
+            counter.restart(vocabulary)
+        self._incumbents, self.waiting = [vocabulary.keys for vocabulary in vocabularies], list(waiting)
 
     def trim(self) -> None:
         """Call after each chunk of rows."""
         if sum(counter.size for counter in self.counters) > _SLACK * self._budget + len(self.counters):
-            for counter, kept in zip(self.counters, self._commonest(0), strict=True):
+            for counter, kept in zip(self.counters, self._commonest(), strict=True):
                 counter.restart(counter.held().take(kept))
 
     def freeze(self, min_count: float) -> list[Vocabulary]:
-        """The entries seen at least `min_count` times, as far as the budget goes, commonest first."""
+        """The entries seen at least `min_count` times, as far as the budget goes, commonest first.
+
+        The rest are left `waiting`, and the counters are let go.
+        """
+        absent = [counter.credit(waiting) for counter, waiting in zip(self.counters, self.waiting, strict=True)]
         vocabularies = []
-        for counter, kept in zip(self.counters, self._commonest(min_count), strict=True):
-            held = counter.held()
-            vocabularies.append(held.take(kept[np.argsort(-held.counts[kept], kind="stable")]))
+        for table, kept in enumerate(self._commonest()):
+            held = self.counters[table].held()
+            kept = kept[np.argsort(-held.counts[kept], kind="stable")]
+            admitted = (held.counts[kept] >= min_count) | np.isin(held.keys[kept], self._incumbents[table])
+            vocabularies.append(held.take(kept[admitted]))
+            keys, counts = map(np.append, (held.keys[kept[~admitted]], held.counts[kept[~admitted]]), absent[table])
+            remembered = np.flatnonzero(counts >= FORGOTTEN)[: self._budget]
+            self.waiting[table] = Waiting(keys[remembered], counts[remembered])
+        self.counters = []
         return vocabularies
 
-    def _commonest(self, min_count: float) -> list[Indices]:
+    def _commonest(self) -> list[Indices]:
         """Each counter's entries within the budget. Keys break ties, so that no column is favoured."""
         held = [counter.held() for counter in self.counters]
         ranks = [each.counts[1:] + (each.keys[1:] >> np.uint64(40)) * 2.0**-34 for each in held]
-        floor = min_count
+        floor = FORGOTTEN
         if sum(map(len, ranks)) > self._budget:
             floor = max(floor, np.partition(np.concatenate(ranks), -self._budget)[-self._budget])
-            self.overflowed |= floor > min_count
+            self.floor = max(self.floor, floor)
         return [1 + np.flatnonzero(rank >= floor) for rank in ranks]

@@ -67,3 +67,8 @@ def _digest(folder: Path) -> str:
 @cache
 def _announce() -> None:
     say("Compiling for this processor. This happens once; later runs start at once.")
+
+
+def has_compiled() -> bool:
+    """Whether this process has had to compile a kernel."""
+    return _announce.cache_info().currsize > 0

@@ -41,7 +41,9 @@ class _Job(NamedTuple):
 class Stepper:
     """The buffers for training one layout. It holds no state of the run: that is all in its arguments."""
 
-    def __init__(self, layout: Layout, batch_size: int, threads: int, paired: bool) -> None:
+    def __init__(self, layout: Layout, batch_size: int, threads: int, paired: bool, loss: int | None = None) -> None:
+        """`loss` is one of those in `losses`; by default, the task's."""
+        self._loss = LOSSES[layout.task] if loss is None else loss
         self._layout, self._batch_size = layout, batch_size
         self._lanes = max(min(threads, batch_size // _FEWEST_ROWS_A_LANE), 1)
         self._wiring, self._carry = wire(layout, paired), new_carry(layout)
@@ -68,7 +70,7 @@ class Stepper:
             block.targets.labels,
             block.targets.weights,
             order,
-            LOSSES[layout.task],
+            self._loss,
             size,
             step,
             lane_touches,

@@ -1,9 +1,12 @@
 """What the training loop asks of an engine, and the engine that runs on this machine's cores."""
 
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import NamedTuple, Protocol
 
 from widedeep.batch import Block, Floats, Indices
+from widedeep.config import Options
+from widedeep.kernels.threads import cores
 from widedeep.network.layout import Layout
 from widedeep.network.optimisers import Rules
 from widedeep.network.stepper import Stepper
@@ -37,3 +40,14 @@ class LocalEngine:
             loss += self._stepper.run(weights, state.moments, rules, position.steps, block, order, noise, advance)
             position.steps += -(-len(order) // self._batch_size)
         return loss
+
+
+def check_device(options: Options) -> None:
+    if options.device != "cpu":
+        import_module("widedeep.integrations.cuda").check_device(options.device)
+
+
+def make_engine(layout: Layout, recipe: Recipe, options: Options) -> Engine:
+    if options.device != "cpu":
+        return import_module("widedeep.integrations.cuda").TorchEngine(layout, recipe, options.device)
+    return LocalEngine(layout, recipe, options.threads or cores())

@@ -11,10 +11,13 @@ from widedeep.config import Options, Reading
 from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError
 from widedeep.features.parser import Parser
-from widedeep.features.roles import infer_schema
+from widedeep.features.roles import SAMPLE_ROWS, infer_schema
 from widedeep.features.side_tables import SideTable, keep_apart
 from widedeep.features.targets import target_columns
+from widedeep.model import Model
 from widedeep.model.reading import frame_rows, open_for, read_side_table
+
+_MOST_SAMPLE_FRAMES = 4
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Inputs:
     parser: Parser
     options: Options
     paths: list[Path]  # of every file read
+    previous: Model | None
 
     def valid_frames(self) -> Iterator[pl.DataFrame]:
         assert self.valid is not None
@@ -32,34 +36,57 @@ class Inputs:
 
 
 def open_inputs(
-    data: Data, valid: Data | None, user_table: Data | None, item_table: Data | None, options: Options
+    data: Data,
+    valid: Data | None,
+    user_table: Data | None,
+    item_table: Data | None,
+    options: Options,
+    previous: Model | None,
 ) -> Inputs:
+    """With a `previous` model, the roles and side tables are its own."""
     if not options.label:
         raise WideDeepError("Name the column to predict in `label` (--label).")
-    source = open_source(data, options, expected=_named_columns(options))
+    expected = [*(previous.description.columns if previous else ()), *_named_columns(options)]
+    source = open_source(data, options, expected=list(dict.fromkeys(expected)))
     source.require(target_columns(options))
-    paths, tables = list(source.paths), []
+    if previous:
+        previous = previous.with_tables(user_table, item_table)
+        parser, paths = previous.parser, previous.sources
+        frames = open_for(source, parser, target_columns(options))
+    else:
+        tables, paths = _side_tables(user_table, item_table, options)
+        parser, frames = _settle_roles(source, tables, options)
+    checked = None if valid is None else open_source(valid, options, expected=source.columns)
+    paths = [*source.paths, *paths, *(checked.paths if checked else ())]
+    return Inputs(source, frames, checked, parser, options, paths, previous)
+
+
+def _side_tables(
+    user_table: Data | None, item_table: Data | None, options: Options
+) -> tuple[list[SideTable], list[Path]]:
+    tables, paths = [], []
     for option, key, given in (("user", options.user, user_table), ("item", options.item, item_table)):
         if given is not None:
             if key is None:
                 raise WideDeepError(f"`{option}_table` needs `{option}`: the log's column of ids that it is joined on.")
-            table_source = open_source(given, Reading(encoding=options.encoding), expected=[key])
-            tables.append(read_side_table(key, table_source))
-            paths += table_source.paths
-    tables = keep_apart(tables)
+            source = open_source(given, Reading(encoding=options.encoding), expected=[key])
+            tables.append(read_side_table(key, source))
+            paths += source.paths
+    return keep_apart(tables), paths
 
+
+def _settle_roles(source: Source, tables: list[SideTable], options: Options) -> tuple[Parser, Iterator[pl.DataFrame]]:
+    """A parser from the first rows, and all the frames."""
     wanted = {*target_columns(options), *(table.key for table in tables)}
     columns = [name for name in source.columns if name not in options.ignore or name in wanted]
-    frames = source.frames(columns, frame_rows(len(columns)))
-    first = list(islice(frames, 2))
+    rows = frame_rows(len(columns))
+    frames = source.frames(columns, rows)
+    first = list(islice(frames, min(-(-SAMPLE_ROWS // rows), _MOST_SAMPLE_FRAMES)))
     sample = pl.concat(first).with_columns(pl.lit(None).alias(name) for name in source.columns if name not in columns)
     if not sample.height:
         raise WideDeepError(f"There are no rows to learn from in {source.name}. Check it, and `where` if you gave it.")
     schema = infer_schema(_joined(sample, tables), options, _typed(sample, tables))
-    parser = Parser(schema, [table.select(schema.columns) for table in tables])
-
-    checked = None if valid is None else open_source(valid, options, expected=source.columns)
-    return Inputs(source, chain(first, frames), checked, parser, options, paths + (checked.paths if checked else []))
+    return Parser(schema, [table.select(schema.columns) for table in tables]), chain(iter(first), frames)
 
 
 def _joined(sample: pl.DataFrame, tables: list[SideTable]) -> pl.DataFrame:

@@ -74,7 +74,7 @@ class Trainer:
         position, recipe = state.position, self.recipe
         course = self._course([self.train], [self.train], self._checks)
         unseen = self._unseen()
-        course.count(position.legs)
+        course.count(max(position.legs - 1, 0))
         while position.legs < recipe.epochs * course.checks:
             if self.valid.rows and position.legs - position.best_legs >= recipe.patience:
                 break
@@ -102,7 +102,7 @@ class Trainer:
             course = self._course([self.valid], everything, 1)
             scales = [position.scales[position.best_legs - 1]] * math.ceil(position.best_legs / self._checks)
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
-        course.count(position.legs)
+        course.count(max(position.legs - 1, 0))
         while position.legs < len(scales):
             self._leg(state, course, scales[position.legs], "Finishing")
             self.after_leg(state)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from widedeep.batch import Block, Targets
+from widedeep.batch import Block, Keys, Targets
 from widedeep.config import Names, Options
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features.bins import fit_scale
@@ -16,12 +17,14 @@ from widedeep.features.encoder import Encoder
 from widedeep.features.encoding import Cross, Encoding
 from widedeep.features.keys import MISSING
 from widedeep.features.schema import Schema
-from widedeep.features.vocabulary import Census, Counter, Vocabulary
+from widedeep.features.vocabulary import Census, Counter, Vocabulary, Waiting
 from widedeep.kernels.threads import map_ahead
 from widedeep.messages import say
+from widedeep.training.inheritance import Inheritance
+from widedeep.training.priors import Priors
 from widedeep.training.recipe import Recipe
 from widedeep.training.search import search_crosses
-from widedeep.training.slots import feeds, priors_of
+from widedeep.training.slots import feeds
 from widedeep.training.survey import Survey
 
 MAX_CROSSES = 1000
@@ -57,12 +60,16 @@ def _require(names: Names, known: list[str], option: str, quality: str) -> None:
             )
 
 
-def fit_encoder(
-    survey: Survey, recipe: Recipe, held_out: Callable[[Targets], np.ndarray], threads: int
-) -> tuple[Encoder, list[Vocabulary]]:
+class Plan(NamedTuple):
+    encoder: Encoder
+    vocabularies: list[Vocabulary]  # of the values, then of the crosses
+    waiting: list[Waiting]
+
+
+def plan_encoder(survey: Survey, recipe: Recipe, held_out: Callable[[Targets], np.ndarray], threads: int) -> Plan:
     """Freeze the vocabularies and bins, settle the crosses, and count and freeze those too."""
     options, schema, (sample, targets) = survey.options, survey.parser.schema, survey.sample
-    vocabularies = freeze(survey.census, recipe.min_count, "values")
+    vocabularies = _freeze(survey.census, recipe.min_count, "values")
     keys = [vocabulary.keys for vocabulary in vocabularies]
     fit = partial(fit_scale, scaling=options.scaling, even=recipe.even)
     scales = list(map_ahead(fit, sample.numbers, threads))
@@ -93,7 +100,7 @@ def fit_encoder(
             f.name for f in schema.features if not f.training_only and (options.wide is None or feeds(f, options.wide))
         ]
         given, task = [cross.features for cross in crosses], survey.labels.task
-        offset = priors_of([targets], task, survey.labels.outputs)
+        offset = Priors(task, survey.labels.outputs).add(targets).logits()
         found = search_crosses(encoding, plain, held_out(targets), task, offset, allowed, given, recipe.search, threads)
         crosses += tuple(Cross(names, searched=True) for names in found)
     crossed = {name for cross in crosses for name in cross.features}
@@ -103,24 +110,43 @@ def fit_encoder(
         binned=numbers if options.preset == "auto" else (),
         crossable=tuple(name for name in numbers if name in crossed),
     )
-    census = Census([Counter(pl.Array(pl.Int32, len(cross.features))) for cross in crosses], options.max_entries)
-    count_crosses(census, Encoder(encoding, keys + [np.zeros(1, np.uint64)] * len(crosses), scales), survey, threads)
-    vocabularies += freeze(census, recipe.min_count, "crossed values")
-    return Encoder(encoding, [vocabulary.keys for vocabulary in vocabularies], scales), vocabularies
+    return _with_crosses(partial(Encoder, encoding, scales=scales), crosses, vocabularies, survey, recipe, threads)
 
 
-def count_crosses(census: Census, encoder: Encoder, survey: Survey, threads: int) -> None:
-    first = len(encoder.encoding.vocabularies)
-    pieces = (piece for chunk in (survey.chunks if census.counters else ()) for _, piece in encoder.pieces(chunk.keyed))
+def grow_encoder(survey: Survey, recipe: Recipe, inherited: Inheritance, threads: int) -> Plan:
+    """For a warm start: the bins and the list of crosses stay, and the tables grow and age."""
+    vocabularies, crosses = _freeze(survey.census, recipe.min_count, "values"), inherited.model.encoder.encoding.crosses
+    return _with_crosses(inherited.encoder, crosses, vocabularies, survey, recipe, threads, inherited.seed_crosses)
+
+
+def _with_crosses(
+    build: Callable[[list[Keys]], Encoder],
+    crosses: Sequence[Cross],
+    vocabularies: list[Vocabulary],
+    survey: Survey,
+    recipe: Recipe,
+    threads: int,
+    seed: Callable[[Census, Encoder], None] = lambda *_: None,
+) -> Plan:
+    """Count and freeze the crosses. `build` makes an encoder from the tables' keys."""
+    first, keys = len(vocabularies), [vocabulary.keys for vocabulary in vocabularies]
+    encoder = build(keys + [np.zeros(1, np.uint64)] * len(crosses))
+    if not crosses:
+        return Plan(encoder, vocabularies, survey.census.waiting)
+    census = Census([Counter(pl.Array(pl.Int32, len(cross.features))) for cross in crosses], survey.options.max_entries)
+    seed(census, encoder)
+    pieces = (piece for chunk in survey.chunks for _, piece in encoder.pieces(chunk.keyed))
     for found in map_ahead(encoder.cross_keys, pieces, threads):
         for _ in map_ahead(lambda item: census.counters[item[0] - first].add(*item[1]), found.items(), threads):
             pass
         census.trim()
+    vocabularies = vocabularies + _freeze(census, recipe.min_count, "crossed values")
+    return Plan(build([each.keys for each in vocabularies]), vocabularies, survey.census.waiting + census.waiting)
 
 
-def freeze(census: Census, min_count: int, what: str) -> list[Vocabulary]:
+def _freeze(census: Census, min_count: int, what: str) -> list[Vocabulary]:
     vocabularies = census.freeze(min_count)
-    if census.overflowed:
+    if census.floor > min_count:
         say(f"There are more {what} than `max_entries`, so the rarest count as unknown.")
     return vocabularies
 

@@ -8,6 +8,8 @@ from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.network.optimisers import Rules
 from widedeep.training.search import Settings
 
+_STEPS_UNCHECKED = 200
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -32,8 +34,11 @@ class Recipe:
     search: Settings = Settings()
 
 
-def choose_recipe(options: Options, rows: int) -> Recipe:
+def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> Recipe:
     recipe = _auto(rows) if options.preset == "auto" else _paper(rows)
+    if not validated:  # nothing would stop a long run from overfitting
+        steps = -(-rows // (options.batch_size or recipe.batch_size))
+        recipe = replace(recipe, epochs=1 if warm else min(max(2, _STEPS_UNCHECKED // steps), recipe.epochs))
     if options.precision == "bfloat16" and not HAS_BFLOAT16:
         raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
     rates = {"l1": "l1", "learning_rate": "layer_rate", "embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}

@@ -1,37 +1,42 @@
 """`train`: read, plan, encode, fit."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from widedeep.batch import Block, Floats, Targets
-from widedeep.config import Options, parse_options
+from widedeep.batch import Floats
+from widedeep.config import parse_options
 from widedeep.data.output import mode_of
 from widedeep.data.source import Data
 from widedeep.errors import WideDeepError
-from widedeep.features.encoder import Encoder
 from widedeep.features.vocabulary import Vocabulary
-from widedeep.kernels.threads import cores, map_ahead
+from widedeep.kernels.jit import has_compiled
+from widedeep.kernels.threads import cores
 from widedeep.messages import say, verbosity
-from widedeep.model import Model
+from widedeep.model import Model, load
 from widedeep.model.description import Description
-from widedeep.model.tensors import vocabulary_tensors
+from widedeep.model.fingerprints import print_tensors
+from widedeep.model.tensors import Tensors, vocabulary_tensors
 from widedeep.network.layout import Layout
 from widedeep.network.weights import initial_weights
-from widedeep.training.blocks import Blocks, choose_held_out
+from widedeep.training.blocks import choose_held_out
+from widedeep.training.checkpoint import Checkpoint
 from widedeep.training.course import steady_noise
-from widedeep.training.engine import LocalEngine
+from widedeep.training.dealing import Dealt
+from widedeep.training.engine import check_device, make_engine
+from widedeep.training.inheritance import Inheritance, inherit_options
 from widedeep.training.inputs import Inputs, open_inputs
 from widedeep.training.loop import Trainer
-from widedeep.training.plan import fit_encoder, listed_crosses
+from widedeep.training.plan import Plan, grow_encoder, listed_crosses, plan_encoder
 from widedeep.training.recipe import choose_recipe
-from widedeep.training.slots import check_fits, plan_layout, priors_of
+from widedeep.training.slots import check_fits, plan_layout
 from widedeep.training.state import State
 from widedeep.training.statistics import Statistics, period_edges, tally_wide
-from widedeep.training.survey import Chunk, Survey, parse_chunks, survey
+from widedeep.training.survey import survey
 
 
 def train(
@@ -51,102 +56,112 @@ def train(
     >>> (model.predict([{"colour": "red"}, {"colour": "blue"}]) > 0.5).tolist()
     [True, False]
     """
-    checked = parse_options(options)
+    previous = warm_start if warm_start is None or isinstance(warm_start, Model) else load(warm_start)
+    checked = inherit_options(previous, options) if previous else parse_options(options)
+    check_device(checked)
     with verbosity(checked.verbose):
-        return _train(open_inputs(data, valid, user_table, item_table, checked), checked)
+        saver = None if checkpoint is None else Checkpoint(checkpoint)
+        model = _train(open_inputs(data, valid, user_table, item_table, checked, previous), saver)
+        if has_compiled():
+            _compile_the_rest()
+        return model
 
 
-def _train(inputs: Inputs, options: Options) -> Model:
-    threads, schema = options.threads or cores(), inputs.parser.schema
-    listed_crosses(schema, options)  # a mistake in them is reported before the long read
-    for line in schema.describe():
+def _train(inputs: Inputs, checkpoint: Checkpoint | None) -> Model:
+    options, parser, previous = inputs.options, inputs.parser, inputs.previous
+    threads = options.threads or cores()
+    listed_crosses(parser.schema, options)  # a mistake in them is reported before the long read
+    for line in parser.schema.describe():
         say(line)
-    seen = survey(inputs.frames, inputs.parser, options, threads)
+    inherited = Inheritance(previous, inputs.source, options) if previous else None
+    if previous and inherited and not inherited.new_rows:
+        say("There are no new labelled rows, so the model is as it was.")
+        return previous
+    seen = survey(inputs.frames, parser, options, threads, inherited)
     task, sample = seen.labels.task, seen.sample[1]
     if options.negatives_kept < 1 and task != "binary":
         raise WideDeepError(f"`negatives_kept` is for a binary task, and this one is {task}.")
-    recipe = choose_recipe(options, seen.rows)
-    held_out = _nothing if inputs.valid else choose_held_out(sample, seen.rows, options)
-    encoder, vocabularies = fit_encoder(seen, recipe, held_out, threads)
+
+    held_out = choose_held_out(sample, seen.rows, replace(options, valid_fraction=0) if inputs.valid else options)
+    recipe = choose_recipe(options, seen.rows, bool(inputs.valid or held_out(sample).any()), bool(inherited))
+    plan = (
+        grow_encoder(seen, recipe, inherited, threads) if inherited else plan_encoder(seen, recipe, held_out, threads)
+    )
+    encoder = plan.encoder
     names = [" x ".join(cross.features) for cross in encoder.encoding.crosses]
     say(f"Crosses: {', '.join(names)}" if names else "Crosses: none, so the wide part sees single columns only.")
-
-    learned, checked = Blocks(options.memory * 1e9 / 2), Blocks(options.memory * 1e9 / 4)
-    chunks = (seen.chunks.take(index) for index in range(len(seen.chunks)))
-    offset = priors_of(_deal(chunks, seen, encoder, held_out, learned, checked, threads), task, seen.labels.outputs)
-    if inputs.valid:
-        given = (chunk for _, chunk in parse_chunks(inputs.valid_frames(), inputs.parser, options, threads))
-        priors_of(_deal(given, seen, encoder, _nothing, checked, checked, threads), task, seen.labels.outputs)
-        if not checked.rows:
-            raise WideDeepError(f"The validation data, {inputs.valid.name}, has no labelled row with any weight.")
-    if not learned.rows:
-        raise WideDeepError("No rows are left to learn from. Lower `valid_fraction`, or bring more rows.")
-
-    layout = plan_layout(encoder, options, recipe, task, offset)
+    dealt = Dealt(inputs, seen, encoder, held_out, threads)
+    layout = (
+        inherited.layout(encoder) if inherited else plan_layout(encoder, options, recipe, task, dealt.priors.logits())
+    )
     check_fits(layout, threads)
-    counts = _embedding_counts(layout, vocabularies)
-    edges = period_edges(sample.times) if options.time and np.ptp(sample.times) else None
+
+    def fresh_state() -> State:
+        state = State.start(initial_weights(layout, options.seed, recipe.embedding_scale))
+        return inherited.fill(state, layout, encoder, recipe.rules) if inherited else state
+
+    def first_state() -> State:
+        if checkpoint is None:
+            return fresh_state()
+        settings = replace(options, verbose=True, threads=None, memory=1.0)
+        run = settings, layout, dealt.printer.order, dealt.valid_printer.order, previous and previous.description.steps
+        return checkpoint.resume(fresh_state(), run, mode)
+
+    mode = mode_of(inputs.paths) & (previous.mode if previous else 0o666)
+    edges = period_edges(sample.times, bool(inherited)) if options.time else None
+    statistics = Statistics(layout, edges, recipe.smoothing, options.seed, threads)
+    if inherited:
+        statistics.earlier = inherited.counts("totals", layout, encoder, "counted")
+    counts = _embedding_counts(layout, plan.vocabularies)
     trainer = Trainer(
         layout,
         recipe,
-        LocalEngine(layout, recipe, threads),
-        Statistics(layout, edges, recipe.smoothing, options.seed, threads),
+        make_engine(layout, recipe, options),
+        statistics,
         steady_noise(layout, recipe, counts, options.seed),
-        learned,
-        checked,
-        learn_valid=bool(checked.rows) and not inputs.valid,
+        dealt.train,
+        dealt.valid,
+        learn_valid=bool(dealt.valid.rows) and not inputs.valid,
         counts=counts,
-        fresh_state=lambda: State.start(initial_weights(layout, options.seed, recipe.embedding_scale)),
+        fresh_state=fresh_state,
         seed=options.seed,
         threads=threads,
+        after_leg=checkpoint.save if checkpoint else lambda _: None,
     )
-    state = trainer.fit(trainer.fresh_state())
+    state = trainer.fit(first_state())
+    if checkpoint:
+        checkpoint.finish()
 
-    parser, position = inputs.parser, state.position
+    tallies = tally_wide(layout, chain(dealt.train, dealt.valid if trainer.learn_valid else ()), threads)
+    if inherited:
+        tallies += inherited.counts("tallies", layout, encoder, "wide")
+    archive = _archive(state, plan, statistics.totals, tallies)
+    archive |= print_tensors([*(inherited.prints if inherited else ()), dealt.printer.finish()])
     description = Description(
-        options, tuple(inputs.source.columns), seen.labels, encoder.encoding, layout, len(parser.side_tables),
-        seen.rows, position.steps, tuple(position.history),
-    )  # fmt: skip
-    kept = state.moments._asdict() | {"layers": state.weights.layers, "totals": trainer.statistics.totals}
-    kept["tallies"] = tally_wide(layout, chain(learned, checked if trainer.learn_valid else ()), threads)
-    archive = {f"training/{name}": array for name, array in kept.items()}
+        options,
+        previous.description.columns if previous else tuple(inputs.source.columns),
+        seen.labels,
+        encoder.encoding,
+        layout,
+        len(parser.side_tables),
+        rows=dealt.printer.rows + (inherited.rows if inherited else 0),
+        steps=state.position.steps,
+        history=tuple(state.position.history),
+    )
+    vocabularies = plan.vocabularies
+    weights = trainer.scoring_weights(state)
     return Model(
-        description,
-        parser,
-        encoder,
-        trainer.scoring_weights(state),
-        archive=lambda: archive | vocabulary_tensors(vocabularies),
-        sources=inputs.paths,
-        mode=mode_of(inputs.paths),
+        description, parser, encoder, weights, lambda: archive | vocabulary_tensors(vocabularies), inputs.paths, mode
     )
 
 
-def _nothing(targets: Targets) -> np.ndarray:
-    return np.zeros(len(targets.serials), bool)
-
-
-def _deal(
-    chunks: Iterable[Chunk], seen: Survey, encoder: Encoder, held_out: Callable[[Targets], np.ndarray],
-    learned: Blocks, checked: Blocks, threads: int,
-) -> Iterator[Targets]:  # fmt: skip
-    """Encode the chunks into the two sets of blocks, yielding their targets on the way."""
-    mean_weight, seed = float(seen.sample[1].weights.mean(dtype=np.float64)), seen.options.seed
-
-    def encode(part: tuple[Any, Targets]) -> tuple[Targets, list[Block], list[Block]]:
-        targets = part[1]._replace(weights=part[1].weights / np.float32(mean_weight))
-        block, held = Block(encoder.encode(part[0]), targets), held_out(targets)
-        return targets, Blocks.cut(block, np.flatnonzero(~held), seed), Blocks.cut(block, np.flatnonzero(held), seed)
-
-    labelled = map(seen.labelled, chunks)
-    parts = (
-        (piece, targets.take(np.arange(rows.start, rows.stop)))
-        for keyed, targets in labelled
-        for rows, piece in encoder.pieces(keyed)
-    )
-    for targets, to_learn, to_check in map_ahead(encode, parts, threads):
-        learned.add(to_learn)
-        checked.add(to_check)
-        yield targets
+def _archive(state: State, plan: Plan, totals: Floats, tallies: Floats) -> Tensors:
+    """What a warm start needs and scoring does not."""
+    kept = state.moments._asdict() | {"layers": state.weights.layers, "totals": totals, "tallies": tallies}
+    del kept["layer_average"]  # these are the model's own layers
+    for table, waiting in enumerate(plan.waiting):
+        kept |= {f"waiting/{table}/{name}": array for name, array in waiting._asdict().items()}
+    return {f"training/{name}": array for name, array in kept.items()}
 
 
 def _embedding_counts(layout: Layout, vocabularies: list[Vocabulary]) -> Floats:
@@ -155,3 +170,16 @@ def _embedding_counts(layout: Layout, vocabularies: list[Vocabulary]) -> Floats:
         counts[row : row + slot.size] = vocabularies[slot.table].counts
         counts[row] = np.inf  # the unknown id is never hidden or shrunk
     return counts
+
+
+@cache
+def _compile_the_rest() -> None:
+    """Train on a few rows that call every kernel, so that no later run has to compile, whatever its options."""
+    rows = [
+        {"y": n % 2, "text": "ab"[n % 3 % 2], "id": n % 5, "size": n / 7, "tags": ["x", "y"][: n % 3]}
+        for n in range(40)
+    ]
+    crosses = ["auto", ["text", "size"], ["tags", "id"]]
+    options = parse_options({"label": "y", "crosses": crosses, "categorical": "id", "hidden": [4], "epochs": 1})
+    with verbosity(False):
+        _train(open_inputs(rows, None, None, None, options, None), None).predict(rows)

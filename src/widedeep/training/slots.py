@@ -2,11 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
 
-import numpy as np
-
-from widedeep.batch import Targets
 from widedeep.config import Names, Options, Task
 from widedeep.errors import WideDeepError
 from widedeep.features.encoder import Encoder
@@ -21,24 +17,6 @@ _MOST_RAMPS = 1024  # in all: many numbers get fewer each
 
 def feeds(feature: Feature, names: Names) -> bool:
     return feature.name in names or feature.column in names
-
-
-def priors_of(targets: Iterable[Targets], task: Task, outputs: int) -> tuple[float, ...]:
-    """For each output, the logit that fits best with no features."""
-    sums, weights = np.zeros(outputs), np.zeros(outputs)
-    for each in targets:
-        relative = each.weights.astype(np.float64)
-        if task == "multiclass":
-            sums += np.bincount(each.labels[:, 0].astype(int), relative, outputs)
-            weights += relative.sum()
-        else:
-            sums += (np.nan_to_num(each.labels) * relative[:, None]).sum(0)
-            weights += (~np.isnan(each.labels) * relative[:, None]).sum(0)
-    means = sums / np.maximum(weights, 1e-300)
-    if task != "regression":
-        means = means.clip(1e-6, 1 - 1e-6)
-        means = np.log(means / (1 - means) if task == "binary" else means)
-    return tuple(means.tolist())
 
 
 def plan_layout(encoder: Encoder, options: Options, recipe: Recipe, task: Task, offset: tuple[float, ...]) -> Layout:

@@ -30,11 +30,14 @@ _DAY = 86_400
 _SATURATION = 2.0**22  # beyond this count float32 sums drift, and the rate is settled anyway
 
 
-def period_edges(times: Doubles) -> Doubles:
+def period_edges(times: Doubles, warm: bool) -> Doubles | None:
     """The times at which a new fold starts. They are midnights if the log is long enough.
 
-    A model is usually served for the day after its data, so a row should not know its own day either.
+    A model is usually served for the day after its data, so a row should not know its own day either. A warm
+    start has earlier days to look at; a first run on a short log has to make do with hours.
     """
+    if np.ptp(times) < 2 * _DAY and (warm or not np.ptp(times)):
+        return np.zeros(0) if warm else None
     edges = np.quantile(times, np.arange(1, FOLDS) / FOLDS, method="higher")
     if np.ptp(times) >= 2 * _DAY:
         edges = np.round(edges / _DAY) * _DAY

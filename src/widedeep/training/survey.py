@@ -19,6 +19,8 @@ from widedeep.features.vocabulary import Census, Counter
 from widedeep.kernels.hashing import draws
 from widedeep.kernels.threads import map_ahead
 from widedeep.messages import say
+from widedeep.model.fingerprints import labelled_rows
+from widedeep.training.inheritance import Inheritance
 from widedeep.training.spool import Spool, size_of
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200_000, 100e6
@@ -48,7 +50,7 @@ class Survey:
 def labelled(chunk: Chunk, labels: Labels, options: Options, schema: Schema) -> tuple[Keyed, Targets]:
     """The chunk's rows that have a label and some weight."""
     targets = read_targets(chunk.targets, labels, options, 0, schema)._replace(serials=chunk.serials)
-    kept = np.flatnonzero(~np.isnan(targets.labels).all(1) & (targets.weights > 0))
+    kept = labelled_rows(targets)
     if len(kept) == len(chunk.serials):
         return chunk.keyed, targets
     return compact(chunk.keyed.take(kept)), targets.take(kept)
@@ -64,10 +66,15 @@ def parse_chunks(
         rows += frame.height
 
 
-def survey(frames: Iterable[pl.DataFrame], parser: Parser, options: Options, threads: int) -> Survey:
+def survey(
+    frames: Iterable[pl.DataFrame], parser: Parser, options: Options, threads: int, inherited: Inheritance | None
+) -> Survey:
     schema = parser.schema
     groups = vocabulary_groups(schema, options)
     census = Census([Counter(pl.String()) for _ in groups], options.max_entries)
+    if inherited:
+        inherited.seed_values(census)
+        frames = inherited.new_only(frames)
     label_counter, sampler = LabelCounter(options), _Sampler(options.seed)
     chunks, rows = Spool[Chunk](options.memory * 1e9 / 2), 0
     places = {f.name: (place, f) for kind in (schema.categories, schema.lists) for place, f in enumerate(kind)}
@@ -85,9 +92,9 @@ def survey(frames: Iterable[pl.DataFrame], parser: Parser, options: Options, thr
         sampler.add(chunk)
         chunks.append(chunk)
         rows += frame.height
-    labels = label_counter.freeze()
+    labels = inherited.model.description.labels if inherited else label_counter.freeze()
     sample = labelled(sampler.sample(), labels, options, schema)
-    if len(sample[1].labels) < 2:
+    if not len(sample[1].labels):
         raise WideDeepError(
             f"Too few of the {rows:,} rows have a label and a weight above 0. Pick those that do with `where`."
         )
