@@ -29,17 +29,18 @@ RULES = (
     Rule("flights", "phrasebook", 0.40),
     Rule("banking", "receipts", 0.45),
 )
-_TASTES = 4
+_TASTES = 2
 _INSTALLED = 8  # apps on each user's phone
 _RULE_OWNERS = 0.15  # the share of users who have each rule's first app, whatever their taste
-_RULE_EXPOSURE = 6  # how many times as often as other apps a rule's second app is shown
+_RULE_EXPOSURE = 12  # how many times as often as other apps a rule's second app is shown
 _DEVICES = ("phone", "tablet", "laptop")
+_GENRES = ("games", "video", "music", "social", "travel", "health", "news", "tools")
 
 
 class AppStore:
     """A population of users and a catalogue of apps. The same arguments give the same store and the same logs."""
 
-    def __init__(self, users: int = 20_000, apps: int = 600, seed: int = 0) -> None:
+    def __init__(self, users: int = 20_000, apps: int = 1000, seed: int = 0) -> None:
         random = np.random.default_rng([seed, 0])
         self._seed = seed
         named = [rule.installed for rule in RULES] + [rule.app for rule in RULES]
@@ -47,6 +48,7 @@ class AppStore:
         self.users = pl.Series("user", [f"u{number}" for number in range(users)])
         self._tastes = _directions(random, users)
         self._styles = _directions(random, apps)
+        self._genres = pl.Series(_GENRES).gather((self._styles @ _directions(random, len(_GENRES)).T).argmax(1))
         self._appeal = random.normal(0, 0.3, apps)
         self._devices = random.integers(len(_DEVICES), size=users)
 
@@ -57,7 +59,7 @@ class AppStore:
         self._installed = np.sort(np.argpartition(-liking, _INSTALLED)[:, :_INSTALLED])
 
     def log(self, rows: int, day: int = 0) -> pl.DataFrame:
-        """A day's impressions: user, installed (a list), device, app, hour, and label, which is 1 for an install."""
+        """A day's impressions: user, installed (a list), device, app, genre, hour and label (1 for an install)."""
         random = np.random.default_rng([self._seed, 1, day])
         exposure = np.ones(len(self.apps))
         exposure[len(RULES) : 2 * len(RULES)] = _RULE_EXPOSURE
@@ -92,7 +94,9 @@ class AppStore:
         profiles = pl.DataFrame(
             {"user": self.users, "installed": installed, "device": pl.Series(_DEVICES).gather(self._devices)}
         )
-        return profiles[users].with_columns(app=self.apps.gather(apps), hour=hours.astype(np.float64))
+        return profiles[users].with_columns(
+            app=self.apps[apps], genre=self._genres[apps], hour=hours.astype(np.float64)
+        )
 
 
 def follows(rule: Rule) -> pl.Expr:
@@ -101,5 +105,6 @@ def follows(rule: Rule) -> pl.Expr:
 
 
 def _directions(random: np.random.Generator, count: int) -> Doubles:
-    points = random.normal(size=(count, _TASTES))
+    """Unit vectors, denser on one side: some tastes are mainstream."""
+    points = random.normal(0.35, 1, (count, _TASTES))
     return points / np.linalg.norm(points, axis=1, keepdims=True)

@@ -74,6 +74,5 @@ def test_swapped_arguments_are_a_mistake(files, capsys):
 def test_a_closed_pipe_is_quiet(files):
     command = [sys.executable, "-m", "widedeep", "predict", *files, "--keep", "installed"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"installed,score\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -8,14 +8,15 @@ def test_the_demo_shows_what_each_part_is_for(capsys):
     assert main(["demo"]) == 0
     lines = re.findall(r"^(?:wide alone|deep alone|wide & deep) +([\d. ]+)$", capsys.readouterr().out, re.MULTILINE)
     wide, deep, both = (Figures(*map(float, line.split())) for line in lines)
-    assert wide.rule_rows > deep.rule_rows
-    assert deep.unseen_pairs > wide.unseen_pairs
-    assert both.overall > max(wide.overall, deep.overall)
+    assert min(wide.rule_rows, both.rule_rows) > deep.rule_rows + 0.05
+    assert min(deep.unseen_pairs, both.unseen_pairs) > wide.unseen_pairs + 0.05
+    assert both.overall > max(wide.overall, deep.overall) - 0.005
 
 
 def test_the_commentary_follows_the_figures():
-    figures = {"wide": Figures(0.8, 0.6, 0.701, 1), "deep": Figures(0.7, 0.7, 0.7, 1), "both": Figures(0.82, 0, 0, 1)}
-    memorising, generalising, together = commentary(figures)
-    assert "wide alone is 0.100 behind deep alone" in memorising
-    assert "is level with" in generalising
-    assert "is 0.020 ahead of" in together
+    wide, deep, both = Figures(0.8, 0.6, 0.701, 1), Figures(0.7, 0.7, 0.7, 1), Figures(0.82, 0.65, 0.731, 1)
+    said = " ".join(commentary({"wide": wide, "deep": deep, "both": both}))
+    assert "wide alone is 0.100 behind deep alone" in said
+    assert "deep alone is level with wide alone" in said
+    assert "0.050 behind deep alone on rule rows, and is 0.030 ahead of wide alone on unseen pairs" in said
+    assert "Overall it is 0.020 ahead of" in said

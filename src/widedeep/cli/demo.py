@@ -11,6 +11,7 @@ from widedeep.messages import say
 if TYPE_CHECKING:
     import polars as pl
 
+# The same for all three models, which differ only in `parts`.
 OPTIONS: dict[str, Any] = {
     "label": "label",
     "preset": "paper",
@@ -19,6 +20,13 @@ OPTIONS: dict[str, Any] = {
     "ignore": ["user"],
     "hidden": [64, 32],
     "embedding_dim": 8,
+    "batch_size": 256,
+    "epochs": 3,
+    "valid_fraction": 0,
+    "learning_rate": 0.05,
+    "embedding_rate": 0.3,
+    "wide_rate": 0.05,
+    "l1": 1.5,
     "verbose": False,
 }
 _NAMES = {"wide": "wide alone", "deep": "deep alone", "both": "wide & deep"}
@@ -39,7 +47,7 @@ def demo(
     *,
     rows: Annotated[
         int, Parameter(help="Rows to train on.", show_default=True, validator=validators.Number(gte=1000, lte=10**7))
-    ] = 200_000,
+    ] = 300_000,
     seed: Annotated[int, Parameter(help="Another seed gives another store.", validator=validators.Number(gte=0))] = 0,
 ) -> None:
     """Train the wide part, the deep part and both on a simulated app store, and compare them. Nothing is downloaded.
@@ -57,7 +65,7 @@ def demo(
     store = AppStore(seed=seed)
     past, future, shelf = store.log(rows), store.log(_TEST_ROWS, day=1), store.candidates(_SHOPPERS)
     print(
-        f"A simulated app store: {len(store.users):,} users, {len(store.apps)} apps, {rows:,} impressions.\n"
+        f"A simulated app store: {len(store.users):,} users, {len(store.apps):,} apps, {rows:,} impressions.\n"
         f"Installs follow smooth tastes, but for {len(RULES)} exception rules. For example, users who have "
         f"{RULES[0].installed}\ninstall {RULES[0].app} {RULES[0].rate:.0%} of the time, and others {USUAL_RATE:.0%}.\n",
         flush=True,
@@ -91,11 +99,12 @@ def demo(
 def commentary(figures: dict[str, Figures]) -> list[str]:
     """What the figures say, whichever way they fell."""
     wide, deep, both = figures["wide"], figures["deep"], figures["both"]
-    better = "wide" if wide.overall > deep.overall else "deep"
     return [
-        f"Memorising: on the rule rows, wide alone {_versus(wide.rule_rows, deep.rule_rows)} deep alone.",
+        f"Memorising: on rule rows, wide alone {_versus(wide.rule_rows, deep.rule_rows)} deep alone.",
         f"Generalising: on unseen pairs, deep alone {_versus(deep.unseen_pairs, wide.unseen_pairs)} wide alone.",
-        f"Together: overall, wide & deep {_versus(both.overall, figures[better].overall)} the better single part.",
+        f"Together: wide & deep {_versus(both.rule_rows, deep.rule_rows)} deep alone on rule rows,",
+        f"and {_versus(both.unseen_pairs, wide.unseen_pairs)} wide alone on unseen pairs. "
+        f"Overall it {_versus(both.overall, max(wide.overall, deep.overall))} the better of the two.",
     ]
 
 
