@@ -70,6 +70,8 @@ def for_trees(problem: Problem, seed: int) -> tuple:
     features = rows.with_columns(pl.col(categories).fill_null("")).to_pandas()
     features = features.astype(dict.fromkeys(categories, "category"))
     labels = problem.train["label"].to_numpy()
+    if problem.task == "multiclass":
+        labels = np.unique(labels, return_inverse=True)[1]
     order = np.arange(len(labels)) if problem.time else np.random.default_rng(seed).permutation(len(labels))
     train, valid = ((features.iloc[part], labels[part]) for part in np.split(order, [len(order) * 9 // 10]))
     return train, valid, features.iloc[len(labels) :], categories
