@@ -5,6 +5,7 @@ the file in memory. Any safetensors reader opens these files.
 """
 
 import math
+import mmap
 import os
 import threading
 import weakref
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -57,8 +58,9 @@ def write(
     path: str | os.PathLike[str], description: msgspec.Struct, tensors: Mapping[str, NDArray], mode: int | None = None
 ) -> None:
     """Replace `path` atomically. The same input gives the same bytes."""
-    # Widest types first, so that each tensor starts on a multiple of its item size.
-    ordered = dict(sorted(tensors.items(), key=lambda pair: (-pair[1].itemsize, pair[0])))
+    # Whole cache lines first, so that mapped embeddings start on one. Then the widest types, so that each tensor
+    # starts on a multiple of its item size.
+    ordered = dict(sorted(tensors.items(), key=lambda p: (p[1].nbytes % _ALIGNMENT > 0, -p[1].itemsize, p[0])))
     header = _header(description, ordered)
     checksum = _start_checksum(header)
     for piece in _pieces(ordered):
@@ -78,14 +80,40 @@ def read(
         return reader.read(kind, wanted)
 
 
+class Snapshot(os.PathLike[str]):
+    """Stands for `path`, but is read from `descriptor`: a private copy that no one will write to.
+
+    Its tensors are mapped instead of copied, so processes that read one snapshot share their memory.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], descriptor: int) -> None:
+        self._path = os.fspath(path)
+        if os.fstat(descriptor).st_size == 0:
+            raise WideDeepError(f"The model file {path} is empty. Copy it again, or train again.")
+        # Copy-on-write, since kernels would compile a second time for read-only arrays.
+        self.mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def __str__(self) -> str:
+        return self._path
+
+    @property
+    def checksum(self) -> str:
+        """As the file states it. Reading verifies it."""
+        return self.mapping[_CHECKSUM].decode(errors="replace")
+
+
 class Reader:
     """Holds a file open, so that more of it can be read later, even once its name has gone to another file."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path, self._lock, self._opening = path, threading.Lock(), b""
+        self._mapping = path.mapping if isinstance(path, Snapshot) else None
         with self._naming_errors():
-            self._file = Path(path).open("rb", buffering=0)  # noqa: SIM115
-        self.close = weakref.finalize(self, self._file.close)
+            self._file: Any = self._mapping or Path(path).open("rb", buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, (lambda: None) if self._mapping else self._file.close)
 
     def read(self, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
         with self._lock, self._naming_errors():
@@ -135,13 +163,13 @@ def _start_checksum(header: bytes | bytearray) -> xxh3_128:
 
 
 def _read(
-    file: BufferedReader, path: object, kind: type[T], wanted: Callable[[str], bool]
+    file: BufferedReader | mmap.mmap, path: object, kind: type[T], wanted: Callable[[str], bool]
 ) -> tuple[T, dict[str, NDArray]]:
     header = file.read(_CHECKSUM.start)
     if header[8:] != _OPENING:
         raise WideDeepError(f"{path} is not a widedeep model file, or its start is damaged. Check the path.")
     header_bytes = int.from_bytes(header[:8], "little")
-    tensor_bytes = os.fstat(file.fileno()).st_size - 8 - header_bytes
+    tensor_bytes = (len(file) if isinstance(file, mmap.mmap) else os.fstat(file.fileno()).st_size) - 8 - header_bytes
     try:
         if not len(_OPENING) < header_bytes <= _MOST_HEADER_BYTES or tensor_bytes < 0:
             raise ValueError("its header is cut short")
@@ -157,7 +185,10 @@ def _read(
         entries = {name: msgspec.json.decode(field, type=_Entry) for name, field in fields.items()}
         _check_layout(entries, tensor_bytes)
         checksum = _start_checksum(header)
-        tensors = _read_tensors(file, entries, wanted, checksum)
+        if isinstance(file, mmap.mmap):
+            tensors = _map_tensors(np.frombuffer(file, np.uint8)[len(header) :], entries, wanted, checksum)
+        else:
+            tensors = _read_tensors(file, entries, wanted, checksum)
         if checksum.hexdigest() != envelope.checksum:
             raise ValueError("its checksum does not match")
         return msgspec.json.decode(envelope.description, type=kind), tensors
@@ -192,6 +223,17 @@ def _read_tensors(
         if kept is not None:
             tensors[name] = kept.view(_DTYPES[entry.dtype]).reshape(entry.shape)
     return tensors
+
+
+def _map_tensors(
+    body: NDArray[np.uint8], entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
+) -> dict[str, NDArray]:
+    checksum.update(body.data)
+    return {
+        name: np.require(body[slice(*entry.data_offsets)].view(_DTYPES[entry.dtype]), None, "A").reshape(entry.shape)
+        for name, entry in entries.items()
+        if wanted(name)
+    }
 
 
 def _aligned_bytes(size: int) -> NDArray[np.uint8]:

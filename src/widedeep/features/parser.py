@@ -59,6 +59,7 @@ class _Plan(NamedTuple):
     categories: _Group
     numbers: _Group
     rest: Placed
+    constant: frozenset[str]  # the features that read nothing from the rows
 
 
 class _Columns:
@@ -148,21 +149,26 @@ class Parser:
         return [f for f in optional if f.column not in names and self._source(f.column) not in names]
 
     def frame(self, frame: pl.DataFrame) -> Keyed:
-        plan = self._plan(tuple(frame.columns), None)
-        return self._parse(plan, frame.to_dict(), frame.height)
+        return self.request(frame, None)[0]
 
     def records(self, rows: Sequence[Row], context: Row | None = None) -> Keyed:
         """What `frame` gives for these rows, each laid over `context`."""
+        return self.request(rows, context)[0]
+
+    def request(self, rows: Sequence[Row] | pl.DataFrame, context: Row | None) -> tuple[Keyed, frozenset[str]]:
+        """The rows, each laid over `context`, and the names of the features that are therefore the same in all."""
         try:
             shared = {name: [value] for name, value in context.items()} if context else {}
-            own = _transpose(rows, context or {}, self._wanted)
+            own = rows.to_dict() if isinstance(rows, pl.DataFrame) else _transpose(rows, context or {}, self._wanted)
         except (AttributeError, KeyError, TypeError):
             raise WideDeepError("Rows must be a list of mappings from column to value, and a context one.") from None
-        return self._parse(self._plan(tuple(own), tuple(shared)), shared | own if shared else own, len(rows))
+        plan = self._plan(tuple(own), tuple(shared), isinstance(rows, pl.DataFrame))
+        sent: dict[str, Any] = shared | own if shared else own
+        return self._parse(plan, sent, len(rows)), plan.constant
 
     def texts(self, frame: pl.DataFrame, feature: Feature, positions: Indices) -> pl.Series:
         """The canonical text of a category's rows, or of a list's items counted in row order. Null is MISSING."""
-        columns = _Columns(self._plan(tuple(frame.columns), None).names, frame.to_dict(), self._tables)
+        columns = _Columns(self._plan(tuple(frame.columns), (), True).names, frame.to_dict(), self._tables)
         cells: Cells
         with naming(feature.column):
             if feature.part:
@@ -187,21 +193,27 @@ class Parser:
         columns = _Columns(names, table.padded.to_dict(), {})
         return {f.name: columns.read(f) for f in self.schema.features if all(column in names for column in f.columns)}
 
-    def _make_plan(self, own: tuple[str, ...], shared: tuple[str, ...] | None) -> _Plan:
-        """`shared` holds the context's names, and is None for a frame."""
-        names = match_columns(self._wanted, shared or ()) | match_columns(self._wanted, own)
+    def _make_plan(self, own: tuple[str, ...], shared: tuple[str, ...], is_frame: bool) -> _Plan:
+        """`own` holds the rows' names, and `shared` the context's."""
+        varying = match_columns(self._wanted, own)
+        names = match_columns(self._wanted, shared) | varying
         for column in self.required:
             if column not in names:
-                sent = own + (shared or ())
+                sent = own + shared
                 raise missing_column(column, [n for n in sent if n not in self._wanted] or sent, "the model needs")
         groups: dict[str, Placed] = {"category": [], "number": []}
         rest: Placed = []
         for place, feature in self._placed:
-            plain = shared is not None and feature.column in names and feature.column not in self._tables
+            in_series = is_frame and feature.column in varying
+            plain = not in_series and feature.column in names and feature.column not in self._tables
             (groups.get(feature.kind, rest) if plain and not feature.part else rest).append((place, feature))
-        return _Plan(
-            names, _group(groups["category"], names, set(own)), _group(groups["number"], names, set(own)), rest
+        constant = frozenset(
+            feature.name
+            for feature in self.schema.features
+            if not any(column in varying or self._source(column) in varying for column in feature.columns)
         )
+        categories, numbers = (_group(group, names, set(own)) for group in groups.values())
+        return _Plan(names, categories, numbers, rest, constant)
 
     def _parse(self, plan: _Plan, sent: Mapping[str, Cells], rows: int) -> Keyed:
         categories, lists, numbers, width = self._sizes

@@ -14,12 +14,12 @@ import polars as pl
 
 from widedeep import store
 from widedeep.batch import UNKNOWN, Batch, Doubles, Keyed, span_positions
-from widedeep.config import Options, Reading, parse_options
+from widedeep.config import Options, Precision, Reading, parse_options
 from widedeep.data.output import check_output, mode_of
 from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError
 from widedeep.features.encoder import Encoder
-from widedeep.features.parser import Parser
+from widedeep.features.parser import Parser, Row
 from widedeep.features.side_tables import SideTable
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.features.vocabulary import Vocabulary
@@ -27,11 +27,12 @@ from widedeep.kernels.threads import cores, map_ahead
 from widedeep.messages import say
 from widedeep.metrics import Evaluation
 from widedeep.model.description import Description
+from widedeep.model.ranking import best_first, output_to_rank_by, read_request
 from widedeep.model.reading import open_for, read_side_table
 from widedeep.model.summary import summarise
 from widedeep.model.tensors import Tensors, is_archived, pack, read_vocabularies, unpack
 from widedeep.network.losses import activate
-from widedeep.network.scorer import Scorer
+from widedeep.network.scorer import Scorer, is_paired
 from widedeep.network.weights import Weights
 
 if TYPE_CHECKING:
@@ -53,12 +54,14 @@ class Model:
         sources: Sequence[Path] = (),
         mode: int = 0o666,
         threads: int | None = None,
+        precision: Precision = "float32",
     ) -> None:
         """`archive` fetches what scoring does not need: the optimisers' state, and the vocabularies' values."""
         self.description, self.parser, self.encoder, self.weights = description, parser, encoder, weights
         self.archive, self.sources, self.mode = archive, [path.resolve() for path in sources], mode
         self.threads = threads or description.options.threads or cores()
-        self.scorer = Scorer(description.layout, weights)
+        self.precision, self.scorer = precision, Scorer(description.layout, weights, is_paired(precision))
+        self._variants: dict[tuple[int | None, Precision | None], Model] = {}
 
     @property
     def options(self) -> Options:
@@ -69,14 +72,40 @@ class Model:
         """The classes that the columns of a multiclass model's scores stand for. Otherwise, the labels."""
         return self.description.labels.names
 
-    def predict(self, data: Data, **reading: Any) -> Doubles:
+    def predict(
+        self, data: Data, *, threads: int | None = None, precision: Precision | None = None, **reading: Any
+    ) -> Doubles:
         """One score for each row, in order; [rows, outputs] for several classes or labels."""
+        if threads is not None or precision is not None:
+            return self._variant(threads, precision).predict(data, **reading)
         if isinstance(data, list) and 0 < len(data) <= _MOST_RECORDS and isinstance(data[0], Mapping) and not reading:
             scores = self.score(self.parser.records(data), self.threads)
         else:
             frames = open_for(self.open(data, reading), self.parser)
             scores = np.concatenate([scores for _, scores in self._score_frames(frames)])
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def rank(
+        self,
+        context: Row | None,
+        candidates: Data,
+        k: int | None = None,
+        *,
+        by: str | None = None,
+        threads: int | None = None,
+        precision: Precision | None = None,
+    ) -> pl.DataFrame:
+        """The best `k` candidates, best first: `index` (in the candidates) and `score`. Ties keep their order.
+
+        Scores are those of `predict` on each candidate laid over the context, whose share is computed once.
+        With several outputs, `by` names the label (by default the first) or the class to rank by.
+        """
+        if threads is not None or precision is not None:
+            return self._variant(threads, precision).rank(context, candidates, k, by=by)
+        output, parts = output_to_rank_by(self.description.labels, by), read_request(self.parser, context, candidates)
+        scores = np.concatenate([self.score(keyed, self.threads, shared)[:, output] for keyed, shared in parts])
+        order = best_first(scores, k)
+        return pl.DataFrame({"index": order, "score": scores[order]})
 
     def predict_frames(self, data: Data, keep: Sequence[str] = (), **reading: Any) -> Iterator[pl.DataFrame]:
         """Stream the scores, each frame with the `keep` columns beside them as they were written."""
@@ -162,7 +191,8 @@ class Model:
             tables[key], paths = SideTable(key, fresh.frame.rename(written)), paths + source.paths
         parser = Parser(self.parser.schema, list(tables.values()))
         sources, mode = self.sources + paths, self.mode & mode_of(paths)
-        return Model(self.description, parser, self.encoder, self.weights, self.archive, sources, mode, self.threads)
+        parts = self.description, parser, self.encoder, self.weights, self.archive
+        return Model(*parts, sources, mode, self.threads, self.precision)
 
     def vocabularies(self) -> list[Vocabulary]:
         """The values and counts of each vocabulary, and then of each cross."""
@@ -206,7 +236,8 @@ class Model:
         store.write(path, msgspec.structs.replace(self.description, history=history), self._tensors(), self.mode)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (msgspec.json.encode(self.description), self._tensors(), self.mode, self.threads)
+        described = msgspec.json.encode(self.description)
+        return _unpickle, (described, self._tensors(), self.mode, self.threads, self.precision)
 
     def __repr__(self) -> str:
         description = self.description
@@ -214,6 +245,14 @@ class Model:
             f"<widedeep.Model: {description.labels.task} on {', '.join(description.labels.columns)}, "
             f"{len(self.parser.schema.features)} features, {len(description.encoding.crosses)} crosses>"
         )
+
+    def _variant(self, threads: int | None, precision: Precision | None) -> "Model":
+        """This model, scoring in another way. It shares all but the packed layers."""
+        if (threads, precision) not in self._variants:
+            parts = self.description, self.parser, self.encoder, self.weights, self.archive, self.sources, self.mode
+            count = parse_options({"threads": threads}).threads or self.threads
+            self._variants[threads, precision] = Model(*parts, count, precision or self.precision)
+        return self._variants[threads, precision]
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
         """Regression is learned on standardised labels."""
@@ -240,8 +279,12 @@ class Model:
         )
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Open a saved model, after checking every byte of it. No code in the file is run."""
+def load(path: str | os.PathLike[str], *, threads: int | None = None, precision: Precision = "float32") -> Model:
+    """Open a saved model, after checking every byte of it. No code in the file is run.
+
+    `precision="bfloat16"` makes the layers about twice as fast, and moves scores in about their third digit.
+    """
+    threads = parse_options({"threads": threads}).threads or cores()
     reader = store.Reader(path)
     description, tensors = reader.read(Description, lambda name: not is_archived(name))
 
@@ -252,11 +295,13 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
         parts = unpack(description, tensors)
     except (ValueError, LookupError, TypeError) as error:
         raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
-    return Model(description, *parts, archive, mode=mode_of([Path(path)]), threads=threads or cores())
+    return Model(description, *parts, archive, mode=mode_of([Path(path)]), threads=threads, precision=precision)
 
 
-def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int) -> Model:
+def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int, precision: Precision) -> Model:
     description = msgspec.json.decode(described, type=Description)
     tensors = {name: np.require(array, requirements="CW") for name, array in tensors.items()}
     archive = {name: array for name, array in tensors.items() if is_archived(name)}
-    return Model(description, *unpack(description, tensors), archive.copy, mode=mode, threads=threads)
+    return Model(
+        description, *unpack(description, tensors), archive.copy, mode=mode, threads=threads, precision=precision
+    )

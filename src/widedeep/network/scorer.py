@@ -6,8 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from widedeep.batch import Batch, Floats, Indices
+from widedeep.config import Precision
+from widedeep.errors import WideDeepError
 from widedeep.kernels.jit import kernel
 from widedeep.kernels.threads import cores, together
+from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.kernels.vector import LANES, aligned_zeros, store
 from widedeep.network.forward import embedding_sums, layer_sizes, pack_band, read_inputs, run_layers
 from widedeep.network.layout import Layout
@@ -31,6 +34,15 @@ from widedeep.network.wiring import (
 _WORK_FOR_A_THREAD = 12_000_000  # multiply-adds: about what waking one costs, twice over
 _WORK_OF_A_SLOT = 1000
 _FIRST_ROW = np.zeros(1, np.int64)
+
+
+def is_paired(precision: Precision) -> bool:
+    """Whether products at this precision take their operands in bfloat16 pairs."""
+    if precision not in ("float32", "bfloat16"):
+        raise WideDeepError(f"`precision` is {precision!r}. Use 'float32' or 'bfloat16'.")
+    if precision == "bfloat16" and not HAS_BFLOAT16:
+        raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
+    return precision == "bfloat16"
 
 
 class Scorer:

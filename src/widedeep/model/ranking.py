@@ -1,0 +1,46 @@
+"""Ranking: one context, many candidates."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from widedeep.batch import Doubles, Indices, Keyed
+from widedeep.data.source import Data, open_source
+from widedeep.errors import WideDeepError, near_match
+from widedeep.features.labels import Labels
+from widedeep.features.parser import Parser, Row
+from widedeep.model.reading import frame_rows
+
+
+def read_request(parser: Parser, context: Row | None, candidates: Data) -> list[tuple[Keyed, frozenset[str]]]:
+    """The candidates laid over the context, in parts, each with the features that the context alone settles."""
+    if not isinstance(context, dict | Mapping | None):
+        raise WideDeepError(f"The context is a {type(context).__name__}. Give a dict from column to value, or None.")
+    if isinstance(candidates, list | tuple) and (not candidates or isinstance(candidates[0], dict | Mapping)):
+        rows: Any = candidates
+        return [parser.request(rows, context)]
+    wanted = [*parser.required, *parser.optional]
+    source = open_source(candidates, expected=wanted)
+    columns = [name for name in wanted if name in source.columns] or source.columns
+    return [parser.request(frame, context) for frame in source.frames(columns, frame_rows(len(columns)))]
+
+
+def output_to_rank_by(labels: Labels, by: str | None) -> int:
+    """The column of the scores that orders candidates. Labels have a first one; classes do not."""
+    names = labels.names
+    if by is None and labels.task != "multiclass":
+        return 0
+    if str(by) not in names:
+        known = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
+        hint = "" if by is None else near_match(str(by), names)
+        raise WideDeepError(f"Say which score to rank by, with `by`: one of {known}.{hint}")
+    return names.index(str(by))
+
+
+def best_first(scores: Doubles, k: int | None) -> Indices:
+    """The places of the `k` highest scores. Ties keep their order."""
+    if k is not None and (not isinstance(k, int | Integral) or k < 0):
+        raise WideDeepError(f"`k` is {k!r}. Give a whole number of 0 or more, or None for every candidate.")
+    return np.argsort(-scores, kind="stable")[:k]
