@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from widedeep.errors import WideDeepError
 
 if TYPE_CHECKING:
-    from widedeep.model import Model, load
-    from widedeep.training.run import train
+    from widedeep.api import load, train
+    from widedeep.model import Model
+    from widedeep.recommend import Recommender
 
-__all__ = ["Model", "WideDeepError", "load", "train"]
-_HOMES = {"Model": "model", "load": "model", "train": "training.run"}
+__all__ = ["Model", "Recommender", "WideDeepError", "load", "train"]
+_HOMES = {"Model": "model", "Recommender": "recommend", "load": "api", "train": "api"}
 
 
 def __getattr__(name: str) -> Any:

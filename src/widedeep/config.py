@@ -32,7 +32,10 @@ class Options(Reading, kw_only=True, frozen=True):
     """What to learn and how. `None` leaves the choice to the preset."""
 
     label: Annotated[Names, about("The column, or columns, to predict.")] = ()
-    task: Annotated[Task | None, about("The kind of prediction. Inferred from the label's values.")] = None
+    task: Annotated[
+        Literal["binary", "regression", "multiclass", "recommend"] | None,
+        about("The kind of prediction. Inferred from the label's values; 'recommend' where there is no label."),
+    ] = None
     positive: Annotated[str | None, about("The label value that counts as positive.")] = None
 
     categorical: Annotated[Names, about("Columns to read as categories.")] = ()
@@ -48,6 +51,7 @@ class Options(Reading, kw_only=True, frozen=True):
     time: Annotated[str | None, about("The column of event times. Validation is then the latest rows.")] = None
     user: Annotated[str | None, about("The column of user ids.")] = None
     item: Annotated[str | None, about("The column of item ids.")] = None
+    context: Annotated[Names, about("The other columns of an interaction log that are known at request time.")] = ()
     negatives_kept: Annotated[
         float, Meta(gt=0, le=1), about("The share of negatives that the log kept. Scores are corrected for it.")
     ] = 1.0

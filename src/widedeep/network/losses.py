@@ -10,7 +10,7 @@ from widedeep.config import Task
 from widedeep.kernels.jit import routine
 from widedeep.network.forward import whole_steps
 
-BINARY, REGRESSION, MULTICLASS = range(3)
+BINARY, REGRESSION, MULTICLASS, RANKING = range(4)
 LOSSES = {"binary": BINARY, "regression": REGRESSION, "multiclass": MULTICLASS}
 
 
@@ -26,13 +26,40 @@ def activate(logits: Floats, task: Task) -> Doubles:
 
 
 @routine
+def _rank(labels: Floats, weights: Floats, rows: Indices, logits: Floats) -> float:
+    """Sampled softmax (Bengio and Senecal 2008) over each group: a positive row and the negatives that follow it.
+
+    `labels` has two columns: 1 for a positive, and the log of the chance that the row's item is drawn as a negative.
+    """
+    total, begin = 0.0, 0
+    while begin < len(rows):
+        end = begin + 1
+        while end < len(rows) and labels[rows[end], 0] == 0:
+            end += 1
+        weight = weights[rows[begin]] * labels[rows[begin], 0]  # negatives cut off from their positive teach nothing
+        top, mass = float32(-1e30), float32(0.0)
+        for row in range(begin, end):
+            logits[row, 0] -= labels[rows[row], 1]
+            top = max(top, logits[row, 0])
+        total += weight * (top - logits[begin, 0])
+        for row in range(begin, end):
+            logits[row, 0] = math.exp(max(logits[row, 0] - top, float32(-30.0)))
+            mass += logits[row, 0]
+        total += weight * math.log(mass)
+        for row in range(begin, end):
+            logits[row, 0] = weight * (logits[row, 0] / mass - float32(row == begin))
+        begin = end
+    return total
+
+
+@routine
 def differentiate(loss: int, outputs: int, labels: Floats, weights: Floats, rows: Indices, logits: Floats) -> float:
     """Replace the logits by the gradient of the weighted, summed loss, and return that loss.
 
-    For all three losses the gradient is weight * (score - label). A missing label has none.
+    For every loss the gradient is weight * (score - label). A missing label has none.
     """
-    total = 0.0
-    for row in range(len(rows)):
+    total = _rank(labels, weights, rows, logits) if loss == RANKING else 0.0
+    for row in range(0 if loss == RANKING else len(rows)):
         weight = weights[rows[row]]
         if loss == MULTICLASS:
             label, top, mass = int(labels[rows[row], 0]), logits[row, 0], float32(0.0)

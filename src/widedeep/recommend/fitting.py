@@ -1,0 +1,183 @@
+"""Training the ranker: a softmax over each chosen item and some that were passed over."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widedeep.batch import Batch, Block, Floats, Indices, Targets, span_positions
+from widedeep.config import Options
+from widedeep.errors import WideDeepError
+from widedeep.kernels.hashing import draws
+from widedeep.messages import progress_bar, say
+from widedeep.model.description import Check
+from widedeep.network.layout import Layout
+from widedeep.network.losses import RANKING
+from widedeep.network.scorer import Scorer
+from widedeep.network.stepper import Stepper
+from widedeep.recommend.content import Content
+from widedeep.recommend.lessons import Examples, cuts_of, in_pieces, past_requests, sampled_lists, whole_lists
+from widedeep.recommend.measures import ndcg_and_recall
+from widedeep.recommend.planning import fit_encoder, ranker_layout, ranker_recipe, starting_state
+from widedeep.recommend.ranker import Pairs, Ranker, blend, encode
+from widedeep.recommend.records import Records
+from widedeep.recommend.retrieval import Retrieval
+from widedeep.recommend.sparse import Sparse
+from widedeep.training.course import steady_noise
+from widedeep.training.recipe import Recipe
+from widedeep.training.slots import check_fits
+from widedeep.training.state import State
+
+_GROUP = 16  # rows: a positive and its negatives
+_MOST_REQUESTS, _MOST_CHECKED = 15_000, 1_200
+_FEWEST_POSITIVES, _FEWEST_GROUPS_AN_EPOCH = 50, 10_000
+_TRUSTS = (1.0, 0.5, 0.0)
+
+
+class Lists(NamedTuple):
+    """Examples, encoded and laid end to end."""
+
+    batch: Batch
+    pairs: Sparse
+    chances: Floats
+    signals: Floats
+    chosen: Indices  # [requests]: how many items, on the list or not
+
+
+class Fitted(NamedTuple):
+    ranker: Ranker
+    history: list[Check]
+    held_out: dict[str, float]  # NDCG@20 on users that the ranker did not learn from
+
+
+def fit_ranker(
+    records: Records, final: Retrieval, content: Content, options: Options, threads: int, earlier: Ranker | None
+) -> Fitted:
+    log, recipe, cuts = records.log, ranker_recipe(options), cuts_of(records.log, options.seed)
+    random, share = np.random.default_rng([options.seed, 23]), options.valid_fraction
+    learned, checked, base = [], [], np.ones(len(log.users), bool)
+    with progress_bar("Replaying the log", len(cuts)) as advance:
+        for cut in cuts:
+            retrieval = Retrieval.fit(log.take(cut.known), final.items, final.period, options.seed, threads)
+            asked = past_requests(log, cut, retrieval, _MOST_REQUESTS // len(cuts), random)
+            bar = min(0.15, _MOST_CHECKED / len(cuts) / max(len(asked.users), 1)) if share is None else share
+            place = draws(records.users.keys[asked.users], options.seed, 24)
+            held = (place < bar) & (asked.blocked.lengths == asked.histories.seen.lengths)
+            learned += [
+                sampled_lists(piece, retrieval, content, random)
+                for piece in in_pieces(asked.take(np.flatnonzero(place >= bar)))
+            ]
+            checked += [whole_lists(piece, retrieval, content) for piece in in_pieces(asked.take(np.flatnonzero(held)))]
+            base &= ~cut.held
+            advance(1)
+
+    encoder = fit_encoder(records, log.take(base), options, recipe, earlier)
+    standard = _standard(learned, final.signal_count(content))
+    if earlier and earlier.standard.shape == standard.shape:
+        standard = np.where(earlier.standard[1] > 0, earlier.standard, standard)
+    layout = ranker_layout(encoder, options, recipe, standard.shape[1])
+    check_fits(layout, threads)
+    state = starting_state(layout, encoder, recipe, options.seed, earlier)
+
+    def encoded(parts: Sequence[Examples]) -> Lists:
+        batches = []
+        for asked, pairs, _, as_new, signals in parts:
+            rows = Pairs.of(records.logged_requests(asked.users, asked.contexts), asked.histories.seen, pairs)
+            batches.append(encode(encoder, standard, rows.keyed(records.catalogue, as_new), signals))
+        chances, signals, chosen = map(
+            np.concatenate, zip(*((p.chances, p.signals[:, :1], p.asked.chosen.lengths) for p in parts), strict=True)
+        )
+        return Lists(Batch.join(batches), Sparse.stacked([part.pairs for part in parts]), chances, signals, chosen)
+
+    if sum(len(_positives(part.pairs)) for part in learned) < _FEWEST_POSITIVES:
+        say("The log is too short to train the ranker on, so items come in retrieval's order.")
+        return Fitted(Ranker(encoder, standard, layout, state.weights, 0.0), [], {})
+    valid = encoded(checked) if any(part.pairs.values.any() for part in checked) else None
+    history = _learn(state, layout, recipe, encoded(learned), valid, random, threads)
+    weights, trust, held_out = state.weights._replace(layers=state.moments.layer_average), 1.0, {}
+    if valid:
+        logits = Scorer(layout, weights).logits(valid.batch, threads)[:, 0]
+        gains = {trust: _ndcg(valid, blend(logits, valid.signals, trust)) for trust in _TRUSTS}
+        trust = max(gains, key=gains.__getitem__)
+        held_out = {"ndcg": gains[trust], "retrieval_ndcg": gains[0.0]}
+        say(f"On held-out users, NDCG@20 is {gains[trust]:.4f}; in retrieval's order, {gains[0.0]:.4f}.")
+    return Fitted(Ranker(encoder, standard, layout, weights, trust), history, held_out)
+
+
+def _standard(parts: Sequence[Examples], width: int) -> Floats:
+    """A signal that never varied gets the factor 0, since nothing was learned about it."""
+    sample = np.concatenate([np.zeros((0, width), np.float32), *(part.signals[::7] for part in parts)])
+    if not len(sample):
+        return np.zeros((2, width), np.float32)
+    spread = sample.std(0, np.float64)
+    return np.array([sample.mean(0, np.float64), (spread > 1e-5) / spread.clip(0.1)], np.float32)
+
+
+def _positives(pairs: Sparse) -> Indices:
+    """Those that have a negative to be compared with."""
+    return np.flatnonzero((pairs.values > 0) & (pairs.sums() < pairs.lengths)[pairs.rows])
+
+
+def _learn(
+    state: State, layout: Layout, recipe: Recipe, lists: Lists, valid: Lists | None,
+    random: np.random.Generator, threads: int,
+) -> list[Check]:  # fmt: skip
+    pairs, position, rows = lists.pairs, state.position, lists.pairs.rows
+    positives, negatives = _positives(pairs), pairs._replace(columns=np.arange(len(rows))).where(pairs.values == 0)
+    weights = 1 / np.sqrt(pairs.sums().clip(1))[rows]  # so that heavy users do not decide everything
+    weights = (weights / weights[positives].mean()).astype(np.float32)
+    labels = np.stack([pairs.values, lists.chances], 1)
+    block = Block(lists.batch, Targets(labels, weights, *(np.zeros(0, kind) for kind in ("u8", "f8", "i8"))))
+    noise = steady_noise(
+        layout, recipe, _embedding_counts(layout, lists.batch.take(positives)), int(random.integers(99))
+    )
+    lanes = 1 << min(threads, 8).bit_length() - 1  # a power of two, so that each lane's share is whole groups
+    batch_size = -(-recipe.batch_size // (lanes * _GROUP)) * lanes * _GROUP
+    stepper = Stepper(layout, batch_size, lanes, recipe.paired, RANKING)
+    positives = np.tile(positives, min(-(-_FEWEST_GROUPS_AN_EPOCH // len(positives)), 20))
+    while position.legs < recipe.epochs and (valid is None or position.legs - position.best_legs < recipe.patience):
+        firsts = random.permutation(positives)
+        starts, stops = negatives.spans[rows[firsts]].T[..., None]
+        others = negatives.columns[random.integers(starts, stops, (len(firsts), _GROUP - 1))]
+        order = np.column_stack([firsts, others]).ravel()
+        noise = noise._replace(seeds=random.integers(2**63, size=pairs.height, dtype=np.uint64)[rows])
+        with progress_bar(f"Epoch {position.legs + 1}", len(order)) as advance:
+            loss = stepper.run(state.weights, state.moments, recipe.rules, position.steps, block, order, noise, advance)
+        position.legs, position.steps = position.legs + 1, position.steps - -len(order) // batch_size
+        check = Check(position.legs, len(firsts), loss / len(firsts))
+        if not check.train_loss < 1e4 or not np.isfinite(state.weights.layers).all():
+            raise WideDeepError("Training diverged. Lower `learning_rate`, `embedding_rate` or `wide_rate`.")
+        if valid:
+            scorer = Scorer(layout, state.weights._replace(layers=state.moments.layer_average))
+            check.valid_loss = _list_loss(valid.pairs, scorer.logits(valid.batch, threads)[:, 0])
+            if position.best_loss is None or check.valid_loss < position.best_loss:
+                state.keep_as_best(check.valid_loss)
+        position.history.append(check)
+        say(check.describe())
+    state.return_to_best()
+    return position.history
+
+
+def _embedding_counts(layout: Layout, positives: Batch) -> Floats:
+    """How many positives each embedding is learned from. Rare ones are often hidden, which trains the unknown one."""
+    counts = np.zeros(layout.shapes["embeddings"][0], np.float32)
+    for slot, row, *_ in layout.embedded:
+        if slot.kind == "id":
+            counts[row : row + slot.size] += np.bincount(positives.ids[:, slot.index], minlength=slot.size)
+        elif slot.table:  # table 0 is the items', and being in a history says little about one
+            ids = positives.items[span_positions(positives.spans[:, slot.index])]
+            counts[row : row + slot.size] += np.bincount(ids, minlength=slot.size)
+        counts[row] = np.inf
+    return counts
+
+
+def _list_loss(pairs: Sparse, logits: Floats) -> float:
+    """The softmax loss over whole short lists, with requests weighted as in training."""
+    rows, logits = pairs.rows, logits.astype(np.float64).clip(-300, 300)
+    losses = np.log(np.bincount(rows, np.exp(logits))[rows]) - logits
+    return float(np.average(losses, weights=pairs.values / np.sqrt(pairs.sums().clip(1))[rows]))
+
+
+def _ndcg(lists: Lists, scores: Floats) -> float:
+    ranked = lists.pairs.weighted(scores).best(20)
+    return float(ndcg_and_recall(ranked, lists.pairs.values[lists.pairs.find(ranked)] > 0, lists.chosen, 20)[0].mean())

@@ -1,0 +1,141 @@
+"""The sources of the short list, and what each of them says about a pair of request and item."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widedeep.batch import Floats, Ids
+from widedeep.recommend.content import Content
+from widedeep.recommend.log import Histories, Log
+from widedeep.recommend.neighbours import regression_neighbours, walk_neighbours
+from widedeep.recommend.sparse import Multiplier, Sparse, repeated, union
+from widedeep.recommend.vectors import Vectors
+
+SCORED_WHOLE = 500
+"""A catalogue of up to this many items needs no short list."""
+
+LONGEST_HISTORY = 500
+_FROM_EACH_SOURCE = 60
+HALF_LIVES = np.array([1 / 16, 1 / 4, 1, 4])  # of popularity, in periods
+ORDER = 0
+"""The column of the signals that is retrieval's own order."""
+
+
+class Facts(NamedTuple):
+    """What was counted for each item."""
+
+    users: Floats  # [items]
+    recent: Floats  # [items, half-lives]: interactions, faded; no columns without `time`
+    ages: Floats  # [items, 2]: periods since its first and its last interaction; no columns without `time`
+
+
+class Retrieval:
+    """Knows the first `items` of the catalogue. Later ones, and those with no interactions, are *new*."""
+
+    def __init__(self, tables: list[Sparse], vectors: Vectors, facts: Facts, period: float, threads: int) -> None:
+        """`period` is the length of time that "recent" is measured in, or 0 without `time`."""
+        self.tables, self.vectors, self.facts, self.period = tables, vectors, facts, period
+        self.items = len(facts.users)
+        self._multiplier = Multiplier(self.items, threads)
+        counts = np.column_stack([facts.users, facts.recent])
+        shares = (counts + 0.3) / (counts.sum(0) + 1e-9) * np.count_nonzero(facts.users)
+        self._item_signals = np.column_stack([np.log(shares), np.log(facts.ages + 0.05), facts.users == 0])
+        self._item_signals = self._item_signals.astype(np.float32)
+        trending = counts[:, 2 if period else 0]
+        self._trending = (trending / max(trending.max(), 1e-9)).astype(np.float32)
+        self.popular = np.argsort(-facts.users, kind="stable").astype(np.int32)
+        self._by_trend = np.lexsort((-facts.users, -trending)).astype(np.int32)
+
+    @staticmethod
+    def fit(log: Log, items: int, period: float, seed: int, threads: int, indexed: bool = False) -> "Retrieval":
+        now = log.times.max()
+        owned, ages = log.histories(log.spans(np.unique(log.users)), now)
+        users = np.bincount(owned.columns, minlength=items).astype(np.float32)
+        facts = Facts(users, np.zeros((items, 0), np.float32), np.zeros((items, 0), np.float32))
+        weights, lively = np.ones(len(ages)), users
+        if period:
+            elapsed = (now - log.times) / period
+            recent = [np.bincount(log.items, 0.5 ** (elapsed / half_life), items) for half_life in HALF_LIVES]
+            first, last = np.zeros(items), np.full(items, elapsed.max())
+            np.maximum.at(first, log.items, elapsed)
+            np.minimum.at(last, log.items, elapsed)
+            ends = np.stack([first, last], 1) * (users > 0)[:, None]
+            facts = Facts(users, np.stack(recent, 1).astype(np.float32), ends.astype(np.float32))
+            weights, lively = _faded(ages, period), np.bincount(owned.columns, _faded(ages, period), items)
+        owned = owned.weighted(weights)
+        tables = [
+            regression_neighbours(owned.last(2 * LONGEST_HISTORY), lively.astype(np.float32)),
+            walk_neighbours(owned, Multiplier(items, threads), items),
+        ]
+        return Retrieval(tables, Vectors.fit(owned, users, seed, threads, indexed), facts, period, threads)
+
+    def short_list(self, histories: Histories, content: Content, blocked: Sparse, k: int = 0) -> Sparse:
+        """Each request's candidates: at least `k`, where the catalogue has that many that are not blocked."""
+        requests, count = blocked.height, max(_FROM_EACH_SOURCE, k)
+        blocked = union(blocked, repeated(np.zeros(1), requests))
+        if content.items <= SCORED_WHOLE:
+            return repeated(np.arange(content.items), requests).without(blocked)
+        known, views = blocked.where(blocked.columns < self.items), self._views(histories)
+        found = [self._multiplier.best(view, table, known, count) for view in views for table in self.tables]
+        found.append(self.vectors.best(self.vectors.of_histories(views[0]), known, count))
+        found.append(self.leading(self._by_trend, blocked, count, content.items))
+        found.append(content.new_items(histories.seen.last(LONGEST_HISTORY), blocked))
+        return union(*found, histories.seen.last(count).without(blocked))
+
+    def leading(self, order: Ids, blocked: Sparse, count: int, items: int) -> Sparse:
+        """For each request, the first items of `order`, and then of the later ones, that are not blocked."""
+        depth = min(count + 1 + int(blocked.lengths.max(initial=0)), items)
+        firsts = np.append(order[:depth], np.arange(self.items, depth))
+        found = repeated(firsts[firsts > 0], blocked.height).without(blocked)
+        return found.where(found.places() < count)
+
+    def signals(
+        self, histories: Histories, content: Content, pairs: Sparse, as_new: np.ndarray | None = None
+    ) -> Floats:
+        """[pairs, signals]. Training shows some pairs `as_new`, to teach the ranker about items that are."""
+        known = pairs.columns < self.items if as_new is None else ~as_new
+        wanted, rows, views = pairs._replace(columns=pairs.columns * known), pairs.rows, self._views(histories)
+        order, columns = 0.1 * self._trending[wanted.columns], []
+        for view in views:
+            for table, say in zip(self.tables, (1.0, 0.5), strict=True):
+                scores, peaks = self._multiplier.at(view, table, wanted)
+                shares = (scores / (peaks + 1e-12)[rows]).clip(-2, 4)
+                order += say / len(views) * shares
+                columns += [np.arcsinh(10 * shares), np.log(peaks + 1e-4)[rows]]
+            dots, cosines = self.vectors.at(self.vectors.of_histories(view), wanted).T
+            order += 5 / len(views) * dots
+            columns += [np.arcsinh(50 * dots), cosines]
+        history, tastes = views[0], content.affinity(histories.seen.last(LONGEST_HISTORY), pairs)
+        mainstream = history.weighted(self._item_signals[history.columns, 0]).sums() / history.lengths.clip(1)
+        columns += [np.log1p(histories.seen.lengths)[rows], mainstream[rows]]
+        again = histories.seen.find(wanted)
+        columns.append(np.log1p(np.append(histories.seen.values, 0))[again])
+        if self.period:
+            faded = np.append(_faded(histories.ages, self.period), 0)
+            columns += [faded[again], np.where(histories.seen.lengths, faded[histories.seen.starts[1:] - 1], 0)[rows]]
+        order = np.arcsinh(10 * (order + 0.05 * tastes.sum(1)))
+        return np.concatenate(
+            [np.array([order, *columns], np.float32).T, self._item_signals[wanted.columns], np.sqrt(tastes.clip(0))], 1
+        )
+
+    def signal_count(self, content: Content) -> int:
+        nothing = Histories.of_items(np.zeros(0, np.int32), 1)
+        return self.signals(nothing, content, nothing.seen).shape[1]
+
+    def is_new(self, items: Ids) -> np.ndarray:
+        return self.facts.users[items * (items < self.items)] == 0
+
+    def _views(self, histories: Histories) -> list[Sparse]:
+        """The histories as the sources read them: all items alike, and with `time` also the latest foremost."""
+        seen = histories.seen
+        weights = [np.ones(len(seen.columns))]
+        if self.period:
+            idle = np.repeat(np.append(histories.ages, 0)[seen.starts[1:] - 1], seen.lengths)
+            weights.append(_faded(2 * (histories.ages - idle), self.period))
+        known = ~self.is_new(seen.columns)
+        return [seen.weighted(values).where(known).last(LONGEST_HISTORY) for values in weights]
+
+
+def _faded(ages: Floats, period: float) -> Floats:
+    """Slowly, so that old interactions still count for something."""
+    return 1 / (1 + ages / np.float32(period))
