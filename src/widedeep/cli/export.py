@@ -16,7 +16,4 @@ def export(model: ModelFile, /, *, output: Annotated[Path, Parameter(alias="-o",
 
         widedeep export model.wd -o model.onnx
     """
-    from widedeep.data.output import check_output
-
-    check_output(output, [Path(model)])
     wd.load(model).export(output)

@@ -1,0 +1,43 @@
+"""A model as one ONNX graph, from raw, typed columns to scores."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from widedeep import store
+from widedeep.data.output import atomic_write, check_output
+from widedeep.errors import WideDeepError
+from widedeep.integrations.onnx.encoding import encode
+from widedeep.integrations.onnx.graph import Graph
+from widedeep.integrations.onnx.network import scores
+from widedeep.integrations.onnx.signature import inputs, signature
+from widedeep.model import Model
+
+__all__ = ["export", "inputs"]
+
+
+def export(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write the graph, atomically, and no more widely readable than the model: it holds the vocabularies."""
+    check_output(path, model.sources)
+    if _holds_a_model(Path(path)):
+        raise WideDeepError(f"The output {path} is a widedeep model, which a graph cannot replace. Name a .onnx file.")
+    columns, graph, labels = signature(model), Graph(), model.description.labels
+    sent = {column.name: graph.input(column.name, column.type, column.shape, column.meaning) for column in columns}
+    output = "score"
+    while output in sent:
+        output += "_"
+    about = {"task": labels.task, "inputs": columns, "output": output, "labels": labels.columns}
+    metadata = {"widedeep": msgspec.json.encode(about | {"classes": labels.classes}).decode()}
+    shape = ("rows",) if labels.outputs == 1 else ("rows", labels.outputs)
+    written = graph.serialise(scores(graph, model, encode(graph, model, sent)), output, shape, metadata)
+    with atomic_write(path, mode=model.mode) as file:
+        file.write(written)
+
+
+def _holds_a_model(path: Path) -> bool:
+    """A loaded model does not count its own file among its sources, since `save` may write there."""
+    try:
+        return path.is_file() and bool(store.read(path, msgspec.Struct, lambda _: False))
+    except WideDeepError:
+        return False
