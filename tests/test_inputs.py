@@ -259,6 +259,15 @@ def test_a_rate_that_diverges_is_an_error(user, log, preset, rate, tmp_path):
     assert not (tmp_path / "m.wd").exists()
 
 
+@pytest.mark.parametrize("preset", ["auto", "paper"])
+def test_large_unscaled_numbers_never_give_a_model_far_worse_than_a_constant(log, preset):
+    log = log.with_columns(pl.col("age") * 1000)
+    try:
+        assert fit(log, preset=preset, scaling="none").evaluate(log)["logloss"] < 1  # a constant has 0.69
+    except wd.WideDeepError as error:
+        assert "scaling" in str(error)
+
+
 def test_divergence_in_the_last_step_is_noticed(log):
     with refused("diverged"):
         fit(log, epochs=1, batch_size=600, valid_fraction=0, learning_rate=1e30)

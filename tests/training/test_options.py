@@ -145,8 +145,17 @@ def test_the_mean_score_is_the_rate_also_after_dropping_negatives(preset, kept, 
         log = pl.DataFrame({"app": names("a", app), "y": coin(random, app / 4 - 3.5)})
         thinned = log.filter((log["y"] == 1) | pl.Series(random.random(30_000) < kept))
         model = fit(thinned, preset=preset, negatives_kept=kept, seed=seed)
-        ratios.append(model.predict(log).mean() / log["y"].mean())
+        ratios.append(float(model.predict(log).mean() / log["y"].mean()))
     assert ratios == pytest.approx([1] * 4, abs=0.03 if kept == 1 else 0.05)  # thinning adds noise of its own
+
+
+@both_presets
+def test_the_mean_score_is_the_rate_of_a_rare_label(preset, random):
+    user, app = random.integers(0, [[5000], [10]], (2, 50_000))
+    log = pl.DataFrame({"user": names("u", user), "app": names("a", app), "y": coin(random, app / 4 - 7.5)})
+    later = log.with_columns(pl.col("user").shuffle(0))
+    means = [float(fit(log, preset=preset, seed=seed).predict(later).mean() / log["y"].mean()) for seed in range(3)]
+    assert means == pytest.approx([1] * 3, abs=0.1)  # about 100 positives, so the rate is known to 10%
 
 
 def test_side_tables_are_stored_overridden_and_refreshed(random, tmp_path):

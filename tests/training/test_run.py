@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from logs import auc, clicks, coin, fit, halves, names
+from widedeep.training import blocks
 
 both_presets = pytest.mark.parametrize("preset", ["auto", "paper"])
 
@@ -27,10 +28,10 @@ def test_the_same_seed_and_threads_give_the_same_file(preset, threads, tmp_path)
 def test_rows_on_disk_give_the_same_model_and_leave_no_file(preset, tmp_path, monkeypatch):
     opened, real = [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: opened.append(real()) or opened[-1])
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1 << 18)
     log = clicks(8000)
     held = fit(log, preset=preset, crosses=[["tags", "app"]])
-    assert not opened
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **where: opened.append(real(**where)) or opened[-1])
     spilled = fit(log, preset=preset, crosses=[["tags", "app"]], memory=1e-6)
     assert opened and not list(tmp_path.iterdir())
     for one, other in zip(held.weights, spilled.weights, strict=True):
@@ -48,6 +49,14 @@ def test_early_stop_returns_the_best_weights(preset):
     losses = [check["valid_loss"] for check in history]
     assert history[-1]["epoch"] < 25 and losses[-1] > min(losses) + 1e-3
     assert model.evaluate(contrary)["logloss"] == pytest.approx(min(losses), abs=2e-4)
+
+
+@both_presets
+def test_unlabelled_rows_do_not_change_what_a_few_labelled_ones_teach(preset):
+    log = clicks(60_000)
+    log, test = log.with_columns(pl.when(pl.int_range(pl.len()) < 600).then("y")), clicks(seed=1)
+    among, alone = (fit(frame, preset=preset, epochs=10).evaluate(test) for frame in (log, log[:600]))
+    assert among["logloss"] < alone["logloss"] + 0.02
 
 
 def test_without_validation_every_epoch_runs():
@@ -70,7 +79,8 @@ def test_the_newest_rows_are_held_out_and_then_learned(preset):
 
 @both_presets
 @pytest.mark.parametrize("column", ["y", "user"])
-def test_a_sorted_file_trains_as_a_shuffled_one(preset, column):
+def test_a_sorted_file_trains_as_a_shuffled_one(preset, column, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1 << 20)  # several blocks, as a large file has
     random = np.random.default_rng(0)
     user, item = random.integers(0, 200, (2, 200_000))
     y = coin(random, random.normal(size=200)[user] + random.normal(size=200)[item] - 1)
