@@ -18,9 +18,14 @@ def verbosity(verbose: bool) -> Iterator[None]:
         _verbose.reset(token)
 
 
+def printable(text: str) -> str:
+    """The text, with control characters spelled out as in Python, so that a terminal obeys none of them."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 def say(text: str) -> None:
     if _verbose.get():
-        print(text, file=sys.stderr, flush=True)
+        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
 def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The mean of -log(the probability given to the label). Scores are P(1), or a column for each class."""
     labels, scores, weights = _labelled(labels, scores, weights)
-    return _ratio((weights * _surprise(labels, scores)).sum(), weights.sum(dtype=np.float64))
+    return _ratio((weights * row_log_losses(labels, scores)).sum(), weights.sum(dtype=np.float64))
 
 
 class Evaluation:
@@ -101,7 +101,7 @@ class _Measures:
 
     def add(self, labels: NDArray, scores: NDArray, weights: NDArray, groups: Keys) -> None:
         if self._task == "binary":
-            terms = [_surprise(labels, scores), scores, labels]
+            terms = [row_log_losses(labels, scores), scores, labels]
             self._ranking.add(labels > 0, scores, weights)
             if self._groups:
                 self._groups.add(np.rec.fromarrays([groups, scores, weights, labels > 0], dtype=_GROUPED_ROW))
@@ -109,7 +109,7 @@ class _Measures:
             errors = scores.astype(np.float64) - labels
             terms = [errors**2, np.abs(errors)]
         else:
-            terms = [_surprise(labels, scores), scores.argmax(1) == labels]
+            terms = [row_log_losses(labels, scores), scores.argmax(1) == labels]
         weights = weights.astype(np.float64)
         self._sums[: 1 + len(terms)] += [weights.sum(), *((weights * term).sum() for term in terms)]
 
@@ -267,7 +267,7 @@ def _labelled(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -
     return (labels, scores, weights) if known.all() else (labels[known], scores[known], weights[known])
 
 
-def _surprise(labels: NDArray, scores: NDArray) -> Doubles:
+def row_log_losses(labels: NDArray, scores: NDArray) -> Doubles:
     """Each row's log loss. A probability is kept above the scores' rounding error, so that the loss is finite."""
     if scores.ndim == 2:
         given = scores[np.arange(len(labels)), labels.astype(np.int64)].astype(np.float64)

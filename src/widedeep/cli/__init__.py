@@ -8,8 +8,8 @@ from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from widedeep.cli.display import printable
 from widedeep.errors import WideDeepError
+from widedeep.messages import printable
 
 COMMANDS = {
     "demo": "See what the wide and deep parts are for, on a simulated app store.",
@@ -17,6 +17,11 @@ COMMANDS = {
     "predict": "Score rows.",
     "evaluate": "Measure a model on labelled rows.",
     "inspect": "Show what a model file holds.",
+    "recommend": "List the best items for users.",
+    "report": "Write an HTML page on what a model learned and how good it is.",
+    "promote": "Put a new model in the live one's place, if it passes the checks.",
+    "serve": "Answer requests over HTTP, and follow the model file.",
+    "export": "Write a model as an ONNX graph.",
 }
 _OVERVIEW = """Wide & Deep learning: from a raw log to a ranker.
 

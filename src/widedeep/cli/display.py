@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from widedeep.messages import printable
+
 INDENT = "  "
 
 
@@ -17,11 +19,6 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         print(json.dumps(msgspec.json.decode(msgspec.json.encode(result)), indent=2))
     else:
         print("\n".join(_outline(result)).strip("\n"))
-
-
-def printable(text: str) -> str:
-    """The text, with control characters spelled out as in Python."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def table(rows: Iterable[Sequence[Any]]) -> list[str]:

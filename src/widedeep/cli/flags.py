@@ -12,7 +12,7 @@ import msgspec
 from cyclopts import Parameter
 from msgspec import inspect as kinds
 
-from widedeep.config import Reading
+from widedeep.config import Options, Reading
 from widedeep.errors import WideDeepError
 from widedeep.messages import verbosity
 
@@ -20,7 +20,7 @@ ModelFile = Annotated[str, Parameter(help="A model file, as written by train.")]
 DataFiles = Annotated[str, Parameter(help="Files, folders or globs: CSV, Parquet or JSON Lines.", required=True)]
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 
-Command = Callable[..., None]
+Command = Callable[..., int | None]
 _READING_FIELDS = frozenset(Reading.__struct_fields__)
 
 
@@ -29,16 +29,17 @@ def with_flags(options: type[msgspec.Struct]) -> Callable[[Command], Command]:
     struct = kinds.type_info(options)
     assert isinstance(struct, kinds.StructType)
     fields = {field.name: field for field in struct.fields}
+    group = "Learning" if options is Options else "Options"
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(*arguments: Any, **given: Any) -> None:
+        def run(*arguments: Any, **given: Any) -> int | None:
             values = {name: _value(name, fields[name].type, given[name]) for name in given.keys() & fields}
-            command(*arguments, **given | values)
+            return command(*arguments, **given | values)
 
         signature = inspect.signature(command)
         own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-        parameters = [*own, *map(_parameter, fields.values())]
+        parameters = [*own, *(_parameter(field, group) for field in fields.values())]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -59,7 +60,7 @@ def split_names(texts: list[str]) -> list[str]:
     return [name.strip() for row in csv.reader(texts, skipinitialspace=True) for name in row if name.strip()]
 
 
-def _parameter(field: kinds.Field) -> inspect.Parameter:
+def _parameter(field: kinds.Field, group: str) -> inspect.Parameter:
     """Values arrive as text, since Cyclopts would read a column named 'none' as no value."""
     kind = _bare(field.type)
     about = (getattr(field.type, "extra_json_schema", None) or {}).get("description", "")
@@ -81,7 +82,8 @@ def _parameter(field: kinds.Field) -> inspect.Parameter:
         help=about,
         metavar=metavar,
         choices=choices,
-        group="Reading files" if field.name in _READING_FIELDS else "Learning",
+        group="Reading files" if field.name in _READING_FIELDS else group,
+        negative=() if field.name.startswith("no_") else None,
     )
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=(), annotation=Annotated[annotation, flag]

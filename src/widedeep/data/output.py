@@ -124,7 +124,8 @@ def _write_stdout(frames: Iterable[pl.DataFrame]) -> int:
         for i, frame in enumerate(frames):
             text = _csv(frame, ",", with_header=i == 0)
             if hasattr(sys.stdout, "buffer"):
-                sys.stdout.buffer.write(text)
+                while text:  # an unbuffered stream may take only a part
+                    text = text[sys.stdout.buffer.write(text) :]
             else:
                 sys.stdout.write(text.decode())
             rows += frame.height

@@ -61,19 +61,13 @@ class Blocks(Sequence[Block]):
 
 
 def choose_held_out(sample: Targets, rows: int, options: Options) -> Callable[[Targets], np.ndarray]:
-    """A test for the rows to validate on: the latest with `time`, else whole groups, else rows at random."""
+    """A test for the rows to validate on: the latest with `time`, else rows at random."""
     share = options.valid_fraction
     if share is None:
         share = min(0.1, _MOST_HELD_OUT / rows) if 0.1 * rows >= _FEWEST_HELD_OUT else 0
 
-    def near_share(held: np.ndarray) -> bool:
-        return bool(share / 4 <= held.mean() <= max(0.5, (1 + share) / 2))
-
     def by_row(targets: Targets) -> np.ndarray:
         return draws(targets.serials, options.seed, 2) < share
-
-    def by_group(targets: Targets) -> np.ndarray:
-        return draws(targets.groups, options.seed, 2) < share
 
     if share and options.time and np.ptp(sample.times):
         # Rows of one moment stay together. Where those of the last are too many, only some of them are held out.
@@ -86,4 +80,4 @@ def choose_held_out(sample: Targets, rows: int, options: Options) -> Callable[[T
             else (share - (sample.times > cut).mean()) / (sample.times == cut).mean()
         )
         return lambda t: (t.times > cut) | (t.times == cut) & (draws(t.serials, options.seed, 2) < kept)
-    return by_group if options.group and near_share(by_group(sample)) else by_row
+    return by_row

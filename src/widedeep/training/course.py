@@ -49,11 +49,12 @@ class Course:
 
     def leg_rows(self, leg: int) -> tuple[int, int]:
         """Where the leg starts and stops, in rows of its epoch."""
-        steps = -(-self.rows // self._batch_size)
-        begin, end = (
-            part * steps // self.checks * self._batch_size for part in (leg % self.checks, leg % self.checks + 1)
-        )
-        return begin, min(end, self.rows)
+        return self._cut(0, self.rows, leg % self.checks, self.checks)
+
+    def _cut(self, begin: int, end: int, part: int, parts: int) -> tuple[int, int]:
+        """One of some nearly equal runs of whole batches."""
+        steps, size = -(-(end - begin) // self._batch_size), self._batch_size
+        return begin + part * steps // parts * size, min(begin + (part + 1) * steps // parts * size, end)
 
     def count(self, leg: int) -> None:
         """Have the statistics ready for this leg. Folds are drawn anew each epoch."""
@@ -62,12 +63,13 @@ class Course:
             self._statistics.count((block for blocks in self._counted for block in blocks), draw)
             self._draw = draw
 
-    def lessons(self, leg: int) -> Iterator[Lesson]:
+    def lessons(self, leg: int, part: int = 0, parts: int = 1) -> Iterator[Lesson]:
+        """The leg, or one of its `parts`."""
         self.count(leg)
-        epoch, (begin, end) = leg // self.checks, self.leg_rows(leg)
+        epoch, (begin, end) = leg // self.checks, self._cut(*self.leg_rows(leg), part, parts)
         start = 0
         for place in np.random.default_rng([self._seed, 5, epoch]).permutation(len(self._places)).tolist():
-            if start < end and begin < start + self._sizes[place]:
+            if max(begin, start) < min(end, start + self._sizes[place]):
                 if self._current is None or self._current[0] != (epoch, place):
                     self._current = None  # let go of one block before reading the next
                     self._current = (epoch, place), self._lesson(epoch, place)

@@ -25,6 +25,7 @@ from widedeep.training.state import State
 from widedeep.training.statistics import Statistics
 
 FINDING_THE_STOP, LEARNING_THE_REST, DONE = range(3)
+_ANNEALING_PARTS = 8  # of a leg, each at one rate
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Trainer:
             position.stage, position.legs = LEARNING_THE_REST if self.learn_valid else DONE, 0
         if position.stage == LEARNING_THE_REST:
             self._learn_the_rest(state)
+        self._check_last_steps(state)
         return state
 
     def scoring_weights(self, state: State) -> Weights:
@@ -82,7 +84,8 @@ class Trainer:
             if position.legs > position.best_legs and self.valid.rows:
                 scale *= recipe.cut
             position.scales.append(scale)
-            check = self._leg(state, course, scale, f"Epoch {position.legs // course.checks + 1}")
+            legs = None if self.valid.rows else recipe.epochs * course.checks
+            check = self._leg(state, course, scale, legs, f"Epoch {position.legs // course.checks + 1}")
             if self.valid.rows:
                 check.valid_loss, check.valid_auc = self._validate(state, unseen)
                 if position.best_loss is None or check.valid_loss < position.best_loss:
@@ -97,23 +100,37 @@ class Trainer:
     def _learn_the_rest(self, state: State) -> None:
         position, everything = state.position, [self.train, self.valid]
         if self.recipe.refit:
-            course, scales = self._course(everything, everything, self._checks), position.scales[: position.best_legs]
-        else:  # the held-out rows get as many passes as the others had
-            course = self._course([self.valid], everything, 1)
-            scales = [position.scales[position.best_legs - 1]] * math.ceil(position.best_legs / self._checks)
+            course, legs = (
+                self._course(everything, everything, self._checks),
+                round(position.best_legs * self.recipe.stretch),
+            )
+        else:
+            course, legs = self._course([self.valid], everything, 1), 1
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
         course.count(max(position.legs - 1, 0))
-        while position.legs < len(scales):
-            self._leg(state, course, scales[position.legs], "Finishing")
+        while position.legs < legs:
+            self._leg(state, course, 1.0, legs, "Finishing")
             self.after_leg(state)
 
-    def _leg(self, state: State, course: Course, scale: float, title: str) -> Check:
-        position, rules, began = state.position, self.recipe.rules, time.perf_counter()
-        rules = rules._replace(layer_rate=scale * rules.layer_rate, embedding_rate=scale * rules.embedding_rate)
+    def _leg(self, state: State, course: Course, scale: float, legs: int | None, title: str) -> Check:
+        """`legs` is the length of the stage, where that is known."""
+        position, rules, began, loss = state.position, self.recipe.rules, time.perf_counter(), 0.0
         begin, end = course.leg_rows(position.legs)
+        falling = self.recipe.anneal * legs if legs else 0
+        parts = _ANNEALING_PARTS if legs and position.legs + 1 > legs - falling else 1
         with progress_bar(title, course.rows) as advance:
             advance(begin)
-            loss = self.engine.run(course.lessons(position.legs), state, rules, advance) / (end - begin)
+            for part in range(parts):
+                if legs and parts > 1:
+                    scale = min((legs - position.legs - (part + 0.5) / parts) / falling, 1.0)
+                scaled = rules._replace(
+                    layer_rate=scale * rules.layer_rate,
+                    embedding_rate=scale * rules.embedding_rate,
+                    shrink=scale * rules.shrink,
+                )
+                loss += self.engine.run(course.lessons(position.legs, part, parts), state, scaled, advance) / (
+                    end - begin
+                )
         if not loss < _DIVERGED * self.layout.outputs or not np.isfinite(state.weights.layers).all():
             raise _diverged()
         position.legs += 1
@@ -132,6 +149,13 @@ class Trainer:
         if math.isnan(loss):
             raise _diverged()
         return loss, None if math.isnan(auc) else auc
+
+    def _check_last_steps(self, state: State) -> None:
+        """A step's loss is measured before it, so a run could still have diverged at its very end."""
+        block = self.train[0]
+        batch = block.batch.take(np.arange(min(block.rows, 1000)))
+        if not np.abs(Scorer(self.layout, self.scoring_weights(state)).logits(batch)).mean() < _DIVERGED:
+            raise _diverged()
 
     def _unseen(self) -> np.ndarray:
         """Which embeddings belong to ids that only held-out rows have."""

@@ -173,15 +173,14 @@ def _name_giveaways(encoding: Encoding, sample: Block, survey: Survey) -> None:
     ids, labels = sample.batch.ids[:20_000], sample.targets.labels[:20_000]
     if survey.labels.task == "multiclass":
         labels = labels == np.argsort(-np.bincount(labels[:, 0].astype(int)))[:2]
+    named: dict[str, None] = {}
     for label in np.nan_to_num(labels - np.nan_to_num(labels).mean(0)).T if len(ids) >= 50 else ():
         for column, cells in zip(encoding.ids, ids.T, strict=True):
-            if column.role == "coarse bins":
-                continue
             others = (np.bincount(cells, label)[cells] - label) / np.maximum(np.bincount(cells)[cells] - 1, 1)
             if np.square(label - others).sum() < 0.1 * np.square(label).sum():
-                say(
-                    f"Column {column.name!r} alone predicts the label almost exactly. If it is not known at the time "
-                    "of scoring, leave it out with `ignore`."
-                )
-                if survey.labels.task == "multiclass":
-                    return
+                named[column.name] = None
+    for name in named:
+        say(
+            f"Column {name!r} alone predicts the label almost exactly. If it is not known at the time of scoring, "
+            "leave it out with `ignore`."
+        )

@@ -24,6 +24,8 @@ class Recipe:
     checks: int = 4  # validations an epoch
     patience: int = 4  # checks without a new best, before stopping
     cut: float = 1.0  # the rates are multiplied by this at each check without a new best
+    anneal: float = 0.0  # where a run's length is known, the rates fall to 0 over this last share of it
+    stretch: float = 1.0
     refit: bool = False  # once the stopping point is known, train afresh on all rows, held-out ones included
     dropout: float = 0.0
     hide_rare: float = 0.0  # an id seen c times is hidden as unknown with chance this / (this + c)
@@ -39,13 +41,19 @@ def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> R
     if not validated:  # nothing would stop a long run from overfitting
         steps = -(-rows // (options.batch_size or recipe.batch_size))
         recipe = replace(recipe, epochs=1 if warm else min(max(2, _STEPS_UNCHECKED // steps), recipe.epochs))
-    if options.precision == "bfloat16" and not HAS_BFLOAT16:
+    return with_options(recipe, options)
+
+
+def with_options(recipe: Recipe, options: Options) -> Recipe:
+    """The recipe, with what the options spell out."""
+    can_pair = HAS_BFLOAT16 or options.device != "cpu"
+    if options.precision == "bfloat16" and not can_pair:
         raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
     rates = {"l1": "l1", "learning_rate": "layer_rate", "embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}
     rules = {rule: float(value) for name, rule in rates.items() if (value := getattr(options, name)) is not None}
     sizes = ("hidden", "embedding_dim", "batch_size", "epochs", "min_count")
     given = {name: value for name in sizes if (value := getattr(options, name)) is not None}
-    paired = HAS_BFLOAT16 and options.precision != "float32"
+    paired = can_pair and options.precision != "float32"
     return replace(recipe, **given, rules=recipe.rules._replace(**rules), paired=paired)
 
 

@@ -44,6 +44,7 @@ class Settings(NamedTuple):
     most: int = 32
     least_gain: float = 0.5
     held_gain: float = 0.0
+    first: float = 1.0
 
 
 def search_crosses(
@@ -103,7 +104,10 @@ def search_crosses(
             break
         pool.update(zip(leaders, fit.gains(list(map(operands, leaders)), fit.rows), strict=True))
         best = max(leaders, key=lambda cross: pool[cross])
-        if pool[best] < settings.least_gain:
+        # The best of many candidates gains about log(their count) by luck. A search must beat that once to go on.
+        if pool[best] < (settings.least_gain if found else settings.first * 2 * math.log(1 + len(offered))):
+            if not found and max(pool.values()) == pool[best]:
+                break
             continue
         del pool[best]
         if cells := fit.absorb(*operands(best), _STEP, settings.held_gain):

@@ -65,7 +65,7 @@ def check_fits(layout: Layout, threads: int) -> None:
     """Refuse, before anything is allocated, a network that training could not hold."""
     # Copies of each array: weights, optimiser, the best so far, and for the layers gradients and packed forms.
     copies = {"embeddings": 4, "wide": 6, "layers": 11 + threads, "statistics": FOLDS + 2}
-    options = {"embeddings": "embedding_dim", "layers": "hidden"}
+    options = {"embeddings": "`embedding_dim`", "layers": "`hidden` or `embedding_dim`"}
     sizes = {name: 4 * copies[name] * math.prod(shape) for name, shape in layout.shapes.items()}
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
     rows = max(layout.shapes["wide"][0], FOLDS * layout.shapes["statistics"][0])
@@ -73,5 +73,5 @@ def check_fits(layout: Layout, threads: int) -> None:
         largest = max(sizes, key=sizes.__getitem__)
         raise WideDeepError(
             f"Training this model needs {sum(sizes.values()) / 1e9:,.1f} GB, and the machine has {memory / 1e9:,.1f}. "
-            f"Most is for the {largest.replace('wide', 'wide weights')}: lower `{options.get(largest, 'max_entries')}`."
+            f"Most is for the {largest.replace('wide', 'wide weights')}: lower {options.get(largest, '`max_entries`')}."
         )

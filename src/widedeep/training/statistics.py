@@ -82,10 +82,7 @@ class Statistics:
         sums, threads = self.by_fold.reshape(len(self.totals), self.fold_count, -1), self._threads
         sums[:] = 0
         for batch, targets in blocks:
-            add = partial(
-                _add_rows, sums, self._slots, batch, self._residuals(targets), self.folds(targets, draw), threads
-            )
-            together(add, threads)
+            _add_block(sums, self._slots, batch, self._residuals(targets), self.folds(targets, draw), threads)
         rule = self._priors, self._smoothing, self._layout.task != "regression", self.by_time
         together(partial(_finish, sums, self.earlier, self.totals, self.overall, *rule, threads), threads)
 
@@ -103,7 +100,7 @@ class Statistics:
 def tally_wide(layout: Layout, blocks: Iterable[Block], threads: int) -> Floats:
     """[wide rows, 2]: the sum of the first label over each entry's rows, and their count. Rules are worded from these.
 
-    For multiclass the sum is of rows in the commonest class.
+    Row 0, the bias's, counts every row. For multiclass the sum is of rows in the commonest class.
     """
     slots, threads = wire(layout, False).wide, min(threads, cores())
     slots, sums = slots[slots[:, 0] <= LIST], np.zeros((layout.shapes["wide"][0], 1, 2), np.float32)
@@ -112,12 +109,21 @@ def tally_wide(layout: Layout, blocks: Iterable[Block], threads: int) -> Floats:
             targets.labels[:, 0] == np.argmax(layout.offset) if layout.task == "multiclass" else targets.labels[:, 0]
         )
         added = np.stack([np.nan_to_num(labels), ~np.isnan(targets.labels[:, 0])], 1).astype(np.float32)
-        together(partial(_add_rows, sums, slots, batch, added, np.zeros(batch.rows, np.int32), threads), threads)
+        _add_block(sums, slots, batch, added, np.zeros(batch.rows, np.int32), threads)
+        sums[0, 0] += added.sum(0, np.float64)
     return sums[:, 0]
 
 
+def _add_block(sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: Ids, threads: int) -> None:
+    latest = np.zeros(len(sums) if len(batch.items) else 0, np.int32)
+    together(partial(_add_rows, sums, slots, batch, added, folds, latest, threads), threads)
+
+
 @kernel
-def _add_rows(sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: Ids, parts: int, part: int) -> None:
+def _add_rows(
+    sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: Ids, latest: Ids, parts: int, part: int
+) -> None:
+    """`latest` starts as zeros, and marks the last row to have each list item: a row counts once for an item."""
     for begin in range(0, len(folds), 4096):
         for slot in range(part, len(slots), parts):
             index, first = uint64(slots[slot, 1]), slots[slot, 2]
@@ -128,7 +134,9 @@ def _add_rows(sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: 
                     _add(sums, first, batch.ids[row, index], folds[row], added, row)
                 else:
                     for item in range(batch.spans[row, index, 0], batch.spans[row, index, 1]):
-                        _add(sums, first, batch.items[item], folds[row], added, row)
+                        if latest[first + batch.items[item]] != row + 1:
+                            latest[first + batch.items[item]] = row + 1
+                            _add(sums, first, batch.items[item], folds[row], added, row)
 
 
 @inline
