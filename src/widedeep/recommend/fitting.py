@@ -31,7 +31,6 @@ from widedeep.training.state import State
 _GROUP = 16  # rows: a positive and its negatives
 _MOST_REQUESTS, _MOST_CHECKED = 15_000, 1_200
 _FEWEST_POSITIVES, _FEWEST_GROUPS_AN_EPOCH = 50, 10_000
-_TRUSTS = (1.0, 0.5, 0.0)
 
 
 class Lists(NamedTuple):
@@ -96,11 +95,8 @@ def fit_ranker(
     history = _learn(state, layout, recipe, encoded(learned), valid, random, threads)
     weights, trust, held_out = state.weights._replace(layers=state.moments.layer_average), 1.0, {}
     if valid:
-        logits = Scorer(layout, weights).logits(valid.batch, threads)[:, 0]
-        gains = {trust: _ndcg(valid, blend(logits, valid.signals, trust)) for trust in _TRUSTS}
-        trust = max(gains, key=gains.__getitem__)
-        held_out = {"ndcg": gains[trust], "retrieval_ndcg": gains[0.0]}
-        say(f"On held-out users, NDCG@20 is {gains[trust]:.4f}; in retrieval's order, {gains[0.0]:.4f}.")
+        trust, held_out = _choose_trust(valid, Scorer(layout, weights).logits(valid.batch, threads)[:, 0])
+        say("On held-out users, NDCG@20 is {ndcg:.4f}; in retrieval's order, {retrieval_ndcg:.4f}.".format(**held_out))
     return Fitted(Ranker(encoder, standard, layout, weights, trust), history, held_out)
 
 
@@ -178,6 +174,15 @@ def _list_loss(pairs: Sparse, logits: Floats) -> float:
     return float(np.average(losses, weights=pairs.values / np.sqrt(pairs.sums().clip(1))[rows]))
 
 
-def _ndcg(lists: Lists, scores: Floats) -> float:
-    ranked = lists.pairs.weighted(scores).best(20)
-    return float(ndcg_and_recall(ranked, lists.pairs.values[lists.pairs.find(ranked)] > 0, lists.chosen, 20)[0].mean())
+def _choose_trust(lists: Lists, logits: Floats) -> tuple[float, dict[str, float]]:
+    """The network's share of a score: half, unless held-out users clearly favour all of it, or favour none."""
+    gains = {}
+    for trust in (0.0, 0.5, 1.0):
+        ranked = lists.pairs.weighted(blend(logits, lists.signals, trust)).best(20)
+        gains[trust] = ndcg_and_recall(ranked, lists.pairs.values[lists.pairs.find(ranked)] > 0, lists.chosen, 20)[0]
+    lead = gains[1.0] - gains[0.5]
+    trust = 1.0 if lead.mean() > 1.5 * lead.std() / np.sqrt(len(lead)) else 0.5
+    lead = gains[trust] - gains[0.0]
+    if lead.mean() < -0.5 * lead.std() / np.sqrt(len(lead)):
+        trust = 0.0
+    return trust, {"ndcg": float(gains[trust].mean()), "retrieval_ndcg": float(gains[0.0].mean())}

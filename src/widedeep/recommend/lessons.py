@@ -1,6 +1,7 @@
 """What the ranker learns from: past requests, answered by sources that had not seen what came of them."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from widedeep.recommend.log import Histories, Log
 from widedeep.recommend.retrieval import Retrieval
 from widedeep.recommend.sparse import Sparse, union
 
-_WINDOW, _FOLDS = 0.1, 6  # the share of rows that a cut holds out: by time, and else one in this many
-_MOST_CUTS, _ROWS_TO_HOLD_OUT = 3, 150_000
+_WINDOW, _FOLDS = 0.07, 8  # the share of rows that a cut holds out: by time, and else one in this many
+_MOST_CUTS, _ROWS_TO_HOLD_OUT = 4, 150_000
 _MOST_POSITIVES = 24  # of one request
 _NEGATIVES_A_POSITIVE, _FEWEST_NEGATIVES, _MOST_NEGATIVES = 8, 24, 96
 _FROM_THE_TAIL, _TAIL_POSITIVES = 0.15, 0.3
@@ -51,7 +52,7 @@ class Examples(NamedTuple):
 
 
 def period_of(log: Log) -> float:
-    """How long the latest tenth of the rows took, or 0 if the times tell no rows apart."""
+    """How long the latest window of rows took, or 0 if the times tell no rows apart."""
     first, last = log.times.min(), log.times.max()
     if first == last:
         return 0.0
@@ -70,7 +71,7 @@ def cuts_of(log: Log, seed: int) -> list[Cut]:
     starts = np.quantile(times, 1 - _WINDOW * np.arange(1, count + 1), method="lower")
     edges = np.unique(np.append(starts.clip(times[times > times.min()].min()), np.inf))[::-1]
     return [
-        Cut(times < start, (times >= start) & (times < stop)) for stop, start in zip(edges, edges[1:], strict=False)
+        Cut(times < start, (times >= start) & (times < stop)) for stop, start in pairwise(edges)
     ]
 
 

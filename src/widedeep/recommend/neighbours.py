@@ -7,25 +7,28 @@ from widedeep.batch import Floats, Indices
 from widedeep.kernels.jit import kernel
 from widedeep.recommend.sparse import Multiplier, Sparse
 
-_RIDGE = 200.0
-_MOST_HEAD, _REGRESSION_NEIGHBOURS = 6144, 384
+_RIDGE = 20.0
+_MOST_HEAD, _REGRESSION_NEIGHBOURS = 6144, 512
+_REGRESSION_ITEMS = 1000  # the latest of each user's
 _WALK_USERS, _WALK_ITEMS = 200, 300  # the latest ones that a walk steps to, which keeps its cost linear
-_POPULARITY_PENALTY = 0.5
+_POPULARITY_PENALTY = 0.4
 _ROWS_AT_ONCE = 32_768
 
 
-def regression_neighbours(owned: Sparse, popularity: Floats) -> Sparse:
+def regression_neighbours(owned: Sparse, popularity: np.ndarray, reach: float) -> Sparse:
     """EASE (Steck 2019): each item regressed on all the others, among the most popular ones.
 
     Their number grows as the cube root of the log's length, up to a limit, so time grows as the log does.
     """
-    size = min(int(45 * len(owned.columns) ** (1 / 3)), _MOST_HEAD)
+    owned = owned.last(_REGRESSION_ITEMS)
+    size = min(int(reach * 42 * len(owned.columns) ** (1 / 3)), _MOST_HEAD)
     head = np.sort(np.argsort(-popularity, kind="stable")[: min(size, np.count_nonzero(popularity))])
     place_of = np.full(len(popularity), -1, np.int32)
     place_of[head] = np.arange(len(head))
     places = place_of[owned.columns]
     gram = np.zeros((len(head), len(head)), np.float32)
-    _count_pairs(owned._replace(columns=places).where(places >= 0), gram)
+    weights = np.sqrt(owned.values / np.sqrt(np.repeat(owned.sums(), owned.lengths)))  # heavy users count for less
+    _count_pairs(owned._replace(columns=places).weighted(weights).where(places >= 0), gram)
     gram[np.diag_indices(len(head))] += _RIDGE
     _invert(gram)
     gram /= -np.diag(gram)
@@ -76,8 +79,9 @@ def _invert(matrix: Floats) -> None:
 @kernel
 def _count_pairs(owned: Sparse, gram: Floats) -> None:
     for user in range(len(owned.starts) - 1):
-        items = owned.columns[owned.starts[user] : owned.starts[user + 1]]
+        start, stop = owned.starts[user], owned.starts[user + 1]
+        items, weights = owned.columns[start:stop], owned.values[start:stop]
         for first in range(len(items)):
-            row = gram[items[first]]
+            row, weight = gram[items[first]], weights[first]
             for second in range(len(items)):
-                row[uint32(items[second])] += 1
+                row[uint32(items[second])] += weight * weights[second]

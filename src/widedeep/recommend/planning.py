@@ -33,7 +33,7 @@ _RECIPE = Recipe(
     min_count=5,
     rules=Rules(
         wide_rate=0.02, wide_start=1.0, l1=2.0, l2=5.0, embedding_rate=0.02, embedding_start=1.0, shrink=0.5,
-        layer_rate=2e-3, adam=True, weight_decay=0.05, averaging=0.995,
+        layer_rate=4e-3, adam=True, weight_decay=0.05, averaging=0.995,
     ),
     embedding_scale=0.02,
     patience=2,

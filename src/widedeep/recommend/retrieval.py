@@ -16,7 +16,9 @@ SCORED_WHOLE = 500
 
 LONGEST_HISTORY = 500
 _FROM_EACH_SOURCE = 60
-HALF_LIVES = np.array([1 / 16, 1 / 4, 1, 4])  # of popularity, in periods
+HALF_LIVES = (1 / 16, 1 / 4, 1, 4, 1 / 2)  # in periods: of new users of an item, and last of all its rows
+LATELY = 1.0
+_TRENDING = 2
 ORDER = 0
 """The column of the signals that is retrieval's own order."""
 
@@ -50,24 +52,15 @@ class Retrieval:
     def fit(log: Log, items: int, period: float, seed: int, threads: int, indexed: bool = False) -> "Retrieval":
         now = log.times.max()
         owned, ages = log.histories(log.spans(np.unique(log.users)), now)
-        users = np.bincount(owned.columns, minlength=items).astype(np.float32)
-        facts = Facts(users, np.zeros((items, 0), np.float32), np.zeros((items, 0), np.float32))
-        weights, lively = np.ones(len(ages)), users
+        owned, facts = owned.weighted(np.ones(len(ages))), _count(log, items, period)
+        tables = [regression_neighbours(owned, facts.users, 1.0)]
         if period:
-            elapsed = (now - log.times) / period
-            recent = [np.bincount(log.items, 0.5 ** (elapsed / half_life), items) for half_life in HALF_LIVES]
-            first, last = np.zeros(items), np.full(items, elapsed.max())
-            np.maximum.at(first, log.items, elapsed)
-            np.minimum.at(last, log.items, elapsed)
-            ends = np.stack([first, last], 1) * (users > 0)[:, None]
-            facts = Facts(users, np.stack(recent, 1).astype(np.float32), ends.astype(np.float32))
-            weights, lively = _faded(ages, period), np.bincount(owned.columns, _faded(ages, period), items)
-        owned = owned.weighted(weights)
-        tables = [
-            regression_neighbours(owned.last(2 * LONGEST_HISTORY), lively.astype(np.float32)),
-            walk_neighbours(owned, Multiplier(items, threads), items),
-        ]
-        return Retrieval(tables, Vectors.fit(owned, users, seed, threads, indexed), facts, period, threads)
+            lately = owned.weighted(0.5 ** (ages / np.float32(LATELY * period))).where(ages < 3 * LATELY * period)
+            tables.append(regression_neighbours(lately, np.bincount(lately.columns, lately.values, items), 0.8))
+            owned = owned.weighted(_faded(ages, period))
+        tables.append(walk_neighbours(owned, Multiplier(items, threads), items))
+        vectors = Vectors.fit(owned, facts.users, seed, threads, indexed)
+        return Retrieval(tables, vectors, facts, period, threads)
 
     def short_list(self, histories: Histories, content: Content, blocked: Sparse, k: int = 0) -> Sparse:
         """Each request's candidates: at least `k`, where the catalogue has that many that are not blocked."""
@@ -76,9 +69,9 @@ class Retrieval:
         if content.items <= SCORED_WHOLE:
             return repeated(np.arange(content.items), requests).without(blocked)
         known, views = blocked.where(blocked.columns < self.items), self._views(histories)
-        found = [self._multiplier.best(view, table, known, count) for view in views for table in self.tables]
+        found = [self._multiplier.best(view, table, known, count) for view, table in self._readings(views)]
         found.append(self.vectors.best(self.vectors.of_histories(views[0]), known, count))
-        found.append(self.leading(self._by_trend, blocked, count, content.items))
+        found.append(self.leading(self._by_trend, blocked, _TRENDING * count, content.items))
         found.append(content.new_items(histories.seen.last(LONGEST_HISTORY), blocked))
         return union(*found, histories.seen.last(count).without(blocked))
 
@@ -96,12 +89,12 @@ class Retrieval:
         known = pairs.columns < self.items if as_new is None else ~as_new
         wanted, rows, views = pairs._replace(columns=pairs.columns * known), pairs.rows, self._views(histories)
         order, columns = 0.1 * self._trending[wanted.columns], []
+        for view, table in self._readings(views):
+            scores, peaks = self._multiplier.at(view, table, wanted)
+            shares = (scores / (peaks + 1e-12)[rows]).clip(-2, 4)
+            order += (0.3 if table is self.tables[-1] else 1 / len(views) ** 2) * shares
+            columns += [np.arcsinh(10 * shares), np.log(peaks + 1e-4)[rows]]
         for view in views:
-            for table, say in zip(self.tables, (1.0, 0.5), strict=True):
-                scores, peaks = self._multiplier.at(view, table, wanted)
-                shares = (scores / (peaks + 1e-12)[rows]).clip(-2, 4)
-                order += say / len(views) * shares
-                columns += [np.arcsinh(10 * shares), np.log(peaks + 1e-4)[rows]]
             dots, cosines = self.vectors.at(self.vectors.of_histories(view), wanted).T
             order += 5 / len(views) * dots
             columns += [np.arcsinh(50 * dots), cosines]
@@ -125,6 +118,10 @@ class Retrieval:
     def is_new(self, items: Ids) -> np.ndarray:
         return self.facts.users[items * (items < self.items)] == 0
 
+    def _readings(self, views: list[Sparse]) -> list[tuple[Sparse, Sparse]]:
+        """Which view of the histories is multiplied by which table."""
+        return [(view, table) for table in self.tables[:-1] for view in views] + [(views[-1], self.tables[-1])]
+
     def _views(self, histories: Histories) -> list[Sparse]:
         """The histories as the sources read them: all items alike, and with `time` also the latest foremost."""
         seen = histories.seen
@@ -139,3 +136,19 @@ class Retrieval:
 def _faded(ages: Floats, period: float) -> Floats:
     """Slowly, so that old interactions still count for something."""
     return 1 / (1 + ages / np.float32(period))
+
+
+def _count(log: Log, items: int, period: float) -> Facts:
+    """Popularity counts a user's first interaction with an item, since what others repeat may not win new users."""
+    firsts = np.unique(log.users.astype(np.int64) << 32 | log.items, return_index=True)[1]
+    users = np.bincount(log.items[firsts], minlength=items).astype(np.float32)
+    if not period:
+        return Facts(users, np.zeros((items, 0), np.float32), np.zeros((items, 0), np.float32))
+    elapsed = (log.times.max() - log.times) / period
+    recent = [np.bincount(log.items[firsts], 0.5 ** (elapsed[firsts] / half), items) for half in HALF_LIVES[:-1]]
+    recent.append(np.bincount(log.items, 0.5 ** (elapsed / HALF_LIVES[-1]), items))
+    oldest, latest = np.zeros(items), np.full(items, elapsed.max())
+    np.maximum.at(oldest, log.items, elapsed)
+    np.minimum.at(latest, log.items, elapsed)
+    ages = np.stack([oldest, latest], 1) * (users > 0)[:, None]
+    return Facts(users, np.stack(recent, 1).astype(np.float32), ages.astype(np.float32))

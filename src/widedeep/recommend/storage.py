@@ -48,7 +48,7 @@ def pack(pipeline: Pipeline) -> Tensors:
     for name, table in (("user_table", records.user_table), ("item_table", records.item_table)):
         tensors |= {name: table.to_bytes()} if table else {}
     groups = {"log": records.log, "facts": retrieval.facts, "ranker": ranker.weights}
-    for group, arrays in (groups | dict(zip(("regression", "walk"), retrieval.tables, strict=True))).items():
+    for group, arrays in (groups | {f"table{n}": table for n, table in enumerate(retrieval.tables)}).items():
         tensors |= {f"{group}/{name}": array for name, array in arrays._asdict().items()}
     tensors |= {f"vectors/{name}": getattr(retrieval.vectors, name) for name in ("items", "searched", "centroids")}
     return tensors | ranker.encoder.tensors() | {"standard": ranker.standard}
@@ -74,7 +74,7 @@ def unpack(description: Description, tensors: Tensors, threads: int) -> Pipeline
     _require(
         all(_fits(a, "f4", *shape) and (a >= 0).all() for a, shape in zip(facts, shapes, strict=True)), "its counts"
     )
-    tables = [Sparse(*group(name, Sparse._fields)) for name in ("regression", "walk")]
+    tables = [Sparse(*group(f"table{n}", Sparse._fields)) for n in range(2 + timed)]
     for table in tables:
         table.check(known, known)
     vectors, searched, centroids = group("vectors", ("items", "searched", "centroids"))

@@ -22,8 +22,8 @@ from widedeep.recommend.sparse import Sparse
 SEARCHED_WHOLE = 20_000
 """Up to this many items, every vector is scored. With more, an index picks about half as many to score."""
 
-_WIDTH, _ROUNDS = 48, 6
-_CONFIDENCE, _RIDGE = np.float32(5.0), 30.0
+_WIDTH, _ROUNDS = 64, 8
+_CONFIDENCE, _RIDGE = np.float32(8.0), 35.0
 _STEPS, _STEPS_FROM_ZERO = 3, 8
 _ITEMS_A_CELL = 1000
 
