@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from logs import auc, clicks, coin, fit, halves, names
+
 from widedeep.training import blocks
 
 both_presets = pytest.mark.parametrize("preset", ["auto", "paper"])
