@@ -1,11 +1,15 @@
 """`widedeep demo`."""
 
+import shlex
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from cyclopts import Parameter, validators
 
 import widedeep as wd
 from widedeep.cli.display import table
+from widedeep.errors import WideDeepError
 from widedeep.messages import say
 
 if TYPE_CHECKING:
@@ -31,6 +35,8 @@ OPTIONS: dict[str, Any] = {
 }
 _NAMES = {"wide": "wide alone", "deep": "deep alone", "both": "wide & deep"}
 _TEST_ROWS = 200_000
+_SAVED_ROWS = 100_000
+_FOLDER = "widedeep-demo"
 _SHOPPERS = 200
 _PICKS = 5
 _TIE = 0.005  # AUCs this close are called level
@@ -49,19 +55,25 @@ def demo(
         int, Parameter(help="Rows to train on.", show_default=True, validator=validators.Number(gte=1000, lte=10**7))
     ] = 300_000,
     seed: Annotated[int, Parameter(help="Another seed gives another store.", validator=validators.Number(gte=0))] = 0,
+    output: Annotated[
+        Path | None, Parameter(alias="-o", help=f"A new or empty folder for the files. Default: a new {_FOLDER}.")
+    ] = None,
 ) -> None:
     """Train the wide part, the deep part and both on a simulated app store, and compare them. Nothing is downloaded.
+
+    It leaves a folder with the last model, the simulated data and a report.
 
     For example:
 
         widedeep demo
-        widedeep demo --rows 1000000 --seed 1
+        widedeep demo --rows 1000000 --seed 1 -o tour
     """
     import polars as pl
 
     from widedeep.metrics import auc
     from widedeep.simulate import RULES, USUAL_RATE, AppStore
 
+    folder = _empty_folder(output)
     store = AppStore(seed=seed)
     past, future, shelf = store.log(rows), store.log(_TEST_ROWS, day=1), store.candidates(_SHOPPERS)
     print(
@@ -93,7 +105,48 @@ def demo(
         f"a user and an app that never met in training. Top picks are {_SHOPPERS} users' best {_PICKS} apps.\n"
     )
     print(*commentary(figures), sep="\n")
-    print("\nNext, your own data: widedeep train DATA --label COLUMN -o model.wd")
+    _leave_files(folder, model, past, future.head(_SAVED_ROWS))
+
+
+def _empty_folder(given: Path | None) -> Path:
+    """So that nothing of the user's is overwritten."""
+
+    def is_free(path: Path) -> bool:
+        return not any(path.iterdir()) if path.is_dir() else not (path.exists() or path.is_symlink())
+
+    numbered = (Path(f"{_FOLDER}-{number}" if number > 1 else _FOLDER) for number in count(1))
+    try:
+        folder = given or next(filter(is_free, numbered))
+        if not is_free(folder):
+            raise WideDeepError(f"{folder} is already in use. Give --output a new or empty folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WideDeepError(
+            f"Cannot use {error.filename}: {error.strerror}. Name another folder with --output."
+        ) from None
+    return folder
+
+
+def _leave_files(folder: Path, model: "wd.Model", past: "pl.DataFrame", future: "pl.DataFrame") -> None:
+    """Save the model, the data and a report, and print commands that use them."""
+    from widedeep.data.output import write_frames
+    from widedeep.report import write_report
+
+    say("\nWriting a report...")
+    model.save(folder / "model.wd")
+    write_frames([past], folder / "train.parquet")
+    write_frames([future], folder / "test.parquet")
+    write_report(model, future, folder / "report.html")
+    print(
+        f"\nTo see what wide & deep learned, open {(folder / 'report.html').resolve().as_uri()}\n\n"
+        "Commands to try next:\n\n"
+        f"  cd {shlex.quote(str(folder))}\n"
+        "  widedeep inspect model.wd\n"
+        "  widedeep predict model.wd test.parquet --keep user,app -o scores.csv\n"
+        "  widedeep train train.parquet --label label -o auto.wd\n"
+        "  widedeep evaluate auto.wd test.parquet\n"
+        "  widedeep report auto.wd test.parquet -o auto.html"
+    )
 
 
 def commentary(figures: dict[str, Figures]) -> list[str]:

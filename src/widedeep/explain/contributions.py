@@ -39,7 +39,7 @@ def explain_frames(model: "Model", data: Data, **reading: Any) -> Iterator[pl.Da
 
 
 def importance(model: "Model", data: Data, **reading: Any) -> pl.DataFrame:
-    """feature, importance, wide, deep: the standard deviation over these rows of each contribution, and of its parts."""
+    """feature, importance, wide, deep: the standard deviation of each contribution, and of its two parts."""
     spread = Spread(explainer_of(model))
     spread.add(_parsed(model, data, reading))
     if spread.rows < 2:

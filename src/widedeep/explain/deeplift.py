@@ -7,6 +7,7 @@ contribution is its difference from the reference times its multiplier, and thes
 import numpy as np
 
 from widedeep.batch import Floats
+from widedeep.explain.products import Matrix
 from widedeep.network.layout import Layout
 from widedeep.network.weights import layer_views
 
@@ -14,23 +15,23 @@ from widedeep.network.weights import layer_views
 class DeepLift:
     def __init__(self, layout: Layout, layers: Floats, reference: Floats) -> None:
         """`reference` is one deep input, [1, width]."""
-        self._layout, self._layers = layout, layer_views(layout, layers)
-        self._reference = reference
+        self._layout, self._reference, views = layout, reference, layer_views(layout, layers)
+        self._layers = [(Matrix(matrix), biases) for matrix, biases in views]
+        self._transposed, self._last = [Matrix(matrix.T) for matrix, _ in views[:-1]], views[-1][0].T.copy()
         *self._reference_sums, output = self._forward(reference)
         self.at_reference: Floats = output[0]
 
     def contributions(self, inputs: Floats) -> Floats:
         """[rows, outputs, width]. The pair term's columns are to be ignored: its share goes to the embeddings."""
         layout, rows = self._layout, len(inputs)
-        multipliers = self._layers[-1][0].T[None]  # [rows or 1, outputs, units]
-        hidden = zip(self._layers, self._forward(inputs), self._reference_sums, strict=False)
-        for (matrix, _), sums, usual in reversed(list(hidden)):
+        multipliers = self._last[None]  # [rows or 1, outputs, units]
+        hidden = zip(self._transposed, self._forward(inputs), self._reference_sums, strict=False)
+        for matrix, sums, usual in reversed(list(hidden)):
             # The chord's slope, in a form that is also right where the row and the reference are equal.
             slopes = np.maximum(sums, 0)
             slopes += np.maximum(usual, 0)
             slopes /= np.abs(sums) + np.maximum(np.abs(usual), 1e-30)
-            passed = multipliers * slopes[:, None]
-            multipliers = (passed.reshape(-1, matrix.shape[1]) @ matrix.T).reshape(rows, layout.outputs, -1)
+            multipliers = matrix.times(multipliers * slopes[:, None])
         changes = inputs - self._reference
         contributions = multipliers * changes[:, None]
         if layout.pair_term:
@@ -51,7 +52,7 @@ class DeepLift:
             inputs[:, layout.pair_column : layout.learned_width] = pairs * (0.5 / len(layout.embedded))
         sums: list[Floats] = []
         for matrix, biases in self._layers:
-            sums.append((np.maximum(sums[-1], 0) if sums else inputs) @ matrix + biases)
+            sums.append(matrix.times(np.maximum(sums[-1], 0) if sums else inputs) + biases)
         return sums
 
     def _embeddings(self, inputs: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Splitting logits among terms. A term is a feature, a cross or a product of numbers, with all the slots that it feeds."""
+"""Splitting logits among terms. A term is a feature, a cross or a product, with all the slots that it feeds."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import numpy as np
 from widedeep.batch import Batch, Doubles, Floats, Keyed
 from widedeep.explain.deeplift import DeepLift
 from widedeep.explain.inputs import InputReader
+from widedeep.kernels.threads import map_ahead
 from widedeep.network.layout import Slot
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Explainer:
 
     def __init__(self, model: "Model") -> None:
         layout, labels, weights = model.description.layout, model.description.labels, model.weights
-        self._encoder, self.task = model.encoder, labels.task
+        self._encoder, self._threads, self.task = model.encoder, model.threads, labels.task
         order = {feature.name: place for place, feature in enumerate(model.parser.schema.features)}
         slots = sorted(layout.slots, key=lambda slot: order[slot.name] if len(slot.features) == 1 else len(order))
         terms = {key: place for place, key in enumerate(dict.fromkeys((slot.name, slot.features) for slot in slots))}
@@ -60,15 +61,21 @@ class Explainer:
 
     def parts(self, keyed: Keyed) -> Iterator[Parts]:
         """The contributions of these rows, a few at a time and in order."""
-        for _, piece in self._encoder.pieces(keyed):
-            batch = self._encoder.encode(piece)
-            for start in range(0, batch.rows, self._step):
-                wide, inputs = self._reader.read(batch, np.arange(start, min(start + self._step, batch.rows)))
-                deep = np.zeros(wide.shape)
-                if self._deep:
-                    by_term = self._deep.contributions(inputs).take(self._columns, 2)
-                    deep[..., self._deep_terms] = np.add.reduceat(by_term, self._first_columns, 2)
-                yield Parts(wide * self._units, deep * self._units)
+        batches = (self._encoder.encode(piece) for _, piece in self._encoder.pieces(keyed))
+        steps = (
+            batch.take(np.arange(start, min(start + self._step, batch.rows)))
+            for batch in batches
+            for start in range(0, batch.rows, self._step)
+        )
+        return map_ahead(self._split, steps, self._threads)
+
+    def _split(self, batch: Batch) -> Parts:
+        wide, inputs = self._reader.read(batch)
+        deep = np.zeros(wide.shape)
+        if self._deep:
+            by_term = self._deep.contributions(inputs).take(self._columns, 2)
+            deep[..., self._deep_terms] = np.add.reduceat(by_term, self._first_columns, 2)
+        return Parts(wide * self._units, deep * self._units)
 
     def _typical_input(self, model: "Model") -> Floats:
         """The reference: each number at its training median, and each embedding and statistic at its training mean."""
@@ -77,7 +84,7 @@ class Explainer:
         numbers[0, : len(model.encoder.scales)] = [scale.scaled[-1] for scale in model.encoder.scales]
         ids, spans = np.zeros((1, len(encoding.ids)), np.int32), np.zeros((1, len(encoding.lists), 2), np.int64)
         blank = Batch(ids, spans, np.zeros(0, np.int32), np.zeros(0, np.float32), numbers)
-        typical = self._reader.read(blank, np.zeros(1, np.int64))[1]
+        typical = self._reader.read(blank)[1]
         for slot, row, column, width in layout.embedded:
             counts = archive[f"counts/{slot.table}"]
             typical[0, column : column + width] = _mean(model.weights.embeddings[row : row + slot.size], counts)
@@ -98,7 +105,7 @@ def explainer_of(model: "Model") -> Explainer:
 
 
 def _mean(table: Floats, counts: np.ndarray) -> Floats:
-    return (counts / (counts.sum() or 1)).astype(np.float32) @ table
+    return np.einsum("r,rd->d", counts / (counts.sum() or 1), table, dtype=np.float64)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widedeep.batch import Batch, Floats, Indices
+from widedeep.batch import Batch, Floats
 from widedeep.kernels.vector import aligned_zeros, padded
 from widedeep.network.layout import Layout, Slot
 from widedeep.network.scorer import _score
@@ -22,16 +22,16 @@ class InputReader:
         self._wiring = wiring._replace(layers=wiring.layers[:0])
         self._carry = aligned_zeros(len(new_carry(layout)), padded(terms * layout.outputs))
 
-    def read(self, batch: Batch, rows: Indices) -> tuple[Floats, Floats]:
+    def read(self, batch: Batch) -> tuple[Floats, Floats]:
         """The wide sums, [rows, outputs, terms], and the deep input, [rows, width], whose pair term is left at zero."""
-        layout, weights, starts = self._layout, self._weights, range(0, len(rows), CHUNK)
-        batch, order = batch.take(rows), np.arange(len(rows))
+        layout, weights, starts = self._layout, self._weights, range(0, batch.rows, CHUNK)
+        order = np.arange(batch.rows)
         work = new_scratch(layout, 1, most_touches(layout, batch, order, CHUNK))
         work = work._replace(logits=aligned_zeros(1, CHUNK, self._carry.shape[1]))
         inputs = aligned_zeros(len(starts), *work.inputs.shape[1:])
-        wide = np.empty((len(rows), self._terms * layout.outputs), np.float32)
+        wide = np.empty((batch.rows, self._terms * layout.outputs), np.float32)
         for chunk, start in enumerate(starts):
             picked, own = order[start : start + CHUNK], work._replace(inputs=inputs[chunk : chunk + 1])
             _score(self._wiring, weights, weights.layers, self._carry, batch, picked, NO_NOISE, own, wide, False)
-        deep = inputs.reshape(-1, inputs.shape[2])[: len(rows), : sum(layout.widths[:1])]
-        return wide.reshape(len(rows), self._terms, -1).transpose(0, 2, 1), deep
+        deep = inputs.reshape(-1, inputs.shape[2])[: batch.rows, : sum(layout.widths[:1])]
+        return wide.reshape(batch.rows, self._terms, -1).transpose(0, 2, 1), deep

@@ -38,11 +38,13 @@ def personal_features(model: "Model", vocabularies: Sequence[Vocabulary]) -> set
 
     def is_personal(name: str, values: Vocabulary) -> bool:
         feature, size = features[name], len(values.keys) - 1
-        if feature.column in telling and (feature.kind == "category" or feature.column in (options.user, options.group)):
+        if feature.column in telling and (
+            feature.kind == "category" or feature.column in (options.user, options.group)
+        ):
             return not feature.part
         if feature.column in of_items or feature.part or feature.words:
             return False
-        words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+        words = _words(name)
         return bool(
             _NAMES_A_PERSON.fullmatch(words)
             or (size > _FEW_VALUES and _MENTIONS_A_PERSON.search(words))
@@ -55,4 +57,20 @@ def personal_features(model: "Model", vocabularies: Sequence[Vocabulary]) -> set
         if any(is_personal(name, values) for name in names):  # features that share a table hold the same ids
             personal.update(names)
     numbers = (feature.name for feature in encoding.schema.numbers)
-    return personal | {name for name in numbers if name in (options.user, options.group)}
+    declared = options.user, options.group
+    return personal | {name for name in numbers if name in declared or _NAMES_A_PERSON.fullmatch(_words(name))}
+
+
+def safe_rows(model: "Model", vocabularies: Sequence[Vocabulary]) -> int:
+    """So many training rows cannot all be one user's, or one group's, where the model has counted those."""
+    members, rows = model.encoder.encoding.members, MIN_ROWS
+    for name in (model.options.user, model.options.group):
+        if name in members and members[name][2] < len(vocabularies):
+            values = vocabularies[members[name][2]]
+            rows = max(rows, round(values.counts[values.names.is_not_null().to_numpy()].max(initial=0)) + 1)
+    return rows
+
+
+def _words(name: str) -> str:
+    """`customerID` and `customer_id` as "customer id"."""
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()

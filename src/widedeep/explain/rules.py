@@ -15,16 +15,17 @@ import polars as pl
 
 from widedeep.batch import Doubles, Indices
 from widedeep.errors import WideDeepError, near_match
-from widedeep.explain.privacy import MIN_ROWS, personal_features
+from widedeep.explain.privacy import MIN_ROWS, personal_features, safe_rows
 from widedeep.explain.wording import condition
 from widedeep.messages import say
 from widedeep.network.layout import Placed
-from widedeep.network.losses import activate
 
 if TYPE_CHECKING:
     from widedeep.model import Model
 
-_COLUMNS = pl.Schema({"rule": pl.String, "rows": pl.Int64, "rate": pl.Float64, "lift": pl.Float64, "weight": pl.Float64})
+_COLUMNS = pl.Schema(
+    {"rule": pl.String, "rows": pl.Int64, "rate": pl.Float64, "lift": pl.Float64, "weight": pl.Float64}
+)
 _LEAST_ERRORS = 3.0
 _NORMAL_MEDIAN = 0.6745  # of the absolute value of a standard normal
 _FEW_ENTRIES = 20  # with this many, a table's usual distance is half trusted
@@ -39,9 +40,7 @@ class _Found(NamedTuple):
     strength: Doubles
 
 
-def rules(
-    model: "Model", k: int | None = 50, min_rows: int | None = None, allow: Sequence[str] = ()
-) -> pl.DataFrame:
+def rules(model: "Model", k: int | None = 50, min_rows: int | None = None, allow: Sequence[str] = ()) -> pl.DataFrame:
     """Crosses, strongest first, and then single values. `allow` names id-like features that may be shown."""
     for name, value in {"k": k, "min_rows": min_rows}.items():
         if value is not None and not (isinstance(value, Integral) and value >= 1):
@@ -54,8 +53,11 @@ def rules(
     hidden = personal_features(model, tallies.vocabularies).difference(allow)
     if hidden:
         say(f"No rule names {', '.join(sorted(hidden))}, whose values may be people's ids. `allow` shows them.")
+    least = min_rows or safe_rows(model, tallies.vocabularies)
+    if not min_rows and least > MIN_ROWS:
+        say(f"A rule needs {least:,} rows, which is more than any one user has. `min_rows` changes that.")
     slots = [p for p in model.description.layout.wide if p.slot.kind != "number" and hidden.isdisjoint(p.slot.features)]
-    found = [tallies.weigh(placed, min_rows or MIN_ROWS, len(slots)) for placed in slots]
+    found = [tallies.weigh(placed, least, len(slots)) for placed in slots]
     if not found:
         return pl.DataFrame(schema=_COLUMNS)
 
@@ -75,16 +77,12 @@ class _Tallies:
         self._stored = model.archive()["training/tallies"]
         self._output = int(np.argmax(self._layout.offset)) if self._layout.task == "multiclass" else 0
         self._total = self._stored[0].astype(np.float64)
-        if not self._total[1]:  # TEMPORARY
-            prior = activate(np.array([self._layout.offset]), self._layout.task)[0, self._output]
-            self._total = np.array([prior, 1]) * model.description.rows
         self._singles = {(placed.slot.features, placed.slot.table): placed for placed in self._layout.wide}
         self._counted = {placed.slot for placed in self._layout.counted}
 
     def weigh(self, placed: Placed, min_rows: int, slots: int) -> _Found:
         """The entries that the model holds, in a weight or in its statistics, and that have the evidence."""
         slot, tallies = placed.slot, self._of(placed)
-        held = self._model.weights.wide[placed.row : placed.row + slot.size].any(1) | (slot in self._counted)
         entries = np.flatnonzero(tallies[:, 1] >= min_rows)
         if not (tried := len(entries)):
             return _Found(entries, np.zeros(0), np.zeros(0))
@@ -94,13 +92,17 @@ class _Tallies:
         else:
             rivals = [self._without_interaction(placed, tallies, entries, m) for m in range(len(slot.features))]
         expected, doubt = np.array(rivals).transpose(1, 0, 2)
+        if self._layout.task != "regression":
+            # A few hits where almost none were expected say less than their log-odds suggest. The deviance knows that.
+            variance = np.maximum(variance, (level - expected) ** 2 / _deviance(tallies[entries], expected))
         errors = np.abs(level - expected) / np.sqrt(variance + doubt)
         # Every condition must matter, so a cross is judged by the member that adds least.
         weakest = errors.argmin(0), np.arange(tried)
         expected, errors = expected[weakest], errors[weakest]
         usual = max(np.median(errors) / _NORMAL_MEDIAN, 1) ** (tried / (tried + _FEW_ENTRIES))
         # The best of n flukes reaches about sqrt(2 ln n) standard errors.
-        kept = held[entries] & (errors >= max(_LEAST_ERRORS, math.sqrt(2 * math.log(tried * slots))))
+        held = self._model.weights.wide[placed.row + entries].any(1) | (slot in self._counted)
+        kept = held & (errors >= max(_LEAST_ERRORS, math.sqrt(2 * math.log(tried * slots))))
         return _Found(entries[kept], expected[kept], errors[kept] / usual)
 
     def line(self, placed: Placed, entry: int, expected: float) -> tuple[str, int, float, float, float]:
@@ -123,7 +125,7 @@ class _Tallies:
         return rule, round(rows), rate, rate * (1 + math.exp(-expected) / kept), weight
 
     def _of(self, placed: Placed, entries: slice = slice(None)) -> Doubles:
-        """A slot's tallies. Those that stopped counting are scaled up to the vocabulary's count, if it is the slot's own."""
+        """A slot's tallies. One that stopped counting is scaled up to the vocabulary's count, unless that is shared."""
         slot, shared = placed.slot, self._model.encoder.encoding.vocabularies
         tallies = self._stored[placed.row : placed.row + slot.size][entries].astype(np.float64)
         if slot.table < len(self.vocabularies) and (slot.table >= len(shared) or len(shared[slot.table]) == 1):
@@ -134,7 +136,7 @@ class _Tallies:
     def _without_interaction(
         self, placed: Placed, tallies: Doubles, entries: Indices, member: int
     ) -> tuple[Doubles, Doubles]:
-        """The level that these entries would have if this member's effect and the others' simply added, and its variance.
+        """These entries' level if this member's effect and the others' simply added, and its variance.
 
         It comes from the other three cells of the two-by-two table, so a rule's own rows play no part.
         """
@@ -143,7 +145,10 @@ class _Tallies:
         first, second = (self._margin(placed, tallies, members)[entries] for members in ([member], others))
         cells = first - own, second - own, self._total - first - second + own
         levels, variances = zip(*map(self._level, cells), strict=True)
-        return levels[0] + levels[1] - levels[2], sum(variances[1:], variances[0])
+        added = levels[0] + levels[1] - levels[2]
+        # Members that seldom part make that sum overshoot every level seen. Falling short of it is then no surprise.
+        ends = np.sort([added, added.clip(np.min(levels, 0), np.max(levels, 0))], 0)
+        return self._level(own)[0].clip(*ends), np.sum(variances, 0)
 
     def _margin(self, placed: Placed, tallies: Doubles, members: list[int]) -> Doubles:
         """For each entry of a cross, the tally of the rows that match it in these members."""
@@ -171,3 +176,11 @@ class _Tallies:
         positives = totals.clip(0, rows)
         positives, negatives = positives + 0.5, rows - positives + 0.5  # Haldane's correction
         return np.log(positives / negatives), np.maximum(1 / positives + 1 / negatives, 4 / rows)
+
+
+def _deviance(tallies: Doubles, log_odds: Doubles) -> Doubles:
+    """Twice the log-likelihood that the rows' own rate gains over these log-odds."""
+    positives, rows = tallies.T
+    rate = (positives / rows).clip(1e-12, 1 - 1e-12)
+    gain = rate * (np.log(rate / (1 - rate)) - log_odds) + np.log1p(-rate) + np.logaddexp(0, log_odds)
+    return np.maximum(2 * rows * gain, 1e-9)

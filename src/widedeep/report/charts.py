@@ -57,7 +57,9 @@ def chart(lines: Sequence[Line], x_title: str, y_title: str, guide: Line | None 
         drawn.append(tag("text", text, x=_LEFT - 6, y=y + 3.5, text_anchor="end"))
     drawn += [tag("text", text, x=x, y=_BOTTOM + 15, text_anchor="middle") for x, text in across.labelled()]
     drawn.append(tag("text", x_title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 5, text_anchor="middle"))
-    drawn.append(tag("text", y_title, transform=f"translate(10 {(_TOP + _BOTTOM) / 2}) rotate(-90)", text_anchor="middle"))
+    drawn.append(
+        tag("text", y_title, transform=f"translate(10 {(_TOP + _BOTTOM) / 2}) rotate(-90)", text_anchor="middle")
+    )
 
     colours = [f"colour{index % COLOURS}" for index in range(len(lines))] + ["guide"]
     for colour, (xs, ys) in reversed(list(zip(colours, points, strict=False))):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from widedeep.explain.contributions import Spread
-from widedeep.explain.privacy import MIN_ROWS
 from widedeep.messages import verbosity
 from widedeep.model import Model
 from widedeep.report.charts import Line, chart
 from widedeep.report.markup import Html, bar, card, figure, legend, percent, short, table, tag
 
-_MOST_TERMS = 15
+_MOST_TERMS = 12
+_TIMES = "\N{MULTIPLICATION SIGN}"
 _PARTS = [("wide", "wide"), ("deep", "deep")]
 
 
@@ -28,9 +28,11 @@ def heading(model: Model, figures: Iterable[tuple[str, str]]) -> Html:
 
 def learning_cards(model: Model) -> Iterator[Html]:
     history = model.description.history
-    epochs, trained, held_out, aucs = np.array(
-        [(check.epoch, check.train_loss, check.valid_loss, check.valid_auc) for check in history], float
-    ).reshape(-1, 4).T
+    epochs, trained, held_out, aucs = (
+        np.array([(check.epoch, check.train_loss, check.valid_loss, check.valid_auc) for check in history], float)
+        .reshape(-1, 4)
+        .T
+    )
     lines = [Line("training", epochs, trained)]
     note = "No rows were held out."
     if np.isfinite(held_out).any():
@@ -46,7 +48,9 @@ def learning_cards(model: Model) -> Iterator[Html]:
 def parts_card(model: Model, spread: Spread) -> Html:
     (wide, deep), network = spread.by_part(), model.describe()["network"]
     shares = [("wide", wide / (wide + deep or 1)), ("deep", deep / (wide + deep or 1))]
-    tiles = tag("div", *(tag("div", tag("b", percent(s), class_=n), tag("span", n)) for n, s in shares), class_="shares")
+    tiles = tag(
+        "div", *(tag("div", tag("b", percent(s), class_=n), tag("span", n)) for n, s in shares), class_="shares"
+    )
     rows = [
         ["wide weights", f"{network['wide_weights'] * bool(model.description.layout.wide):,}"],
         ["of them not zero", f"{network['wide_nonzero']:,}"],
@@ -54,7 +58,7 @@ def parts_card(model: Model, spread: Spread) -> Html:
         ["embeddings", f"{network['embeddings']:,} of width {network['embedding_dim']}"],
         ["layers", " → ".join(map(str, network["layers"])) or "none"],
     ]
-    note = "Each part's share of the movement in the logit."
+    note = "Each part's share of the spread in the output."
     if model.description.layout.counted:
         note += " History statistics count as deep."
     return card("Wide and deep", note, tiles, bar(*shares), table([], rows), size="third")
@@ -79,19 +83,19 @@ def rules_card(model: Model, count: int) -> Html:
     labels = model.description.labels
     means = labels.task == "regression"
     rows = [
-        [short(rule), f"{rows:,}", figure(rate) if means else percent(rate), _lift(lift, means), figure(weight)]
+        [short(rule), f"{rows:,}", figure(rate), "+" * (lift > 0) + figure(lift), figure(weight)]
+        if means
+        else [short(rule), f"{rows:,}", percent(rate), f"{lift:#.3g}".rstrip(".") + _TIMES, f"{weight:.3f}"]
         for rule, rows, rate, lift, weight in rules.iter_rows()
     ]
-    note = f"What was memorised, counted on the training rows. Lift is the {'mean less' if means else 'rate over'} what "
+    note = (
+        f"What was memorised, counted on the training rows. Lift is the {'mean less' if means else 'rate over'} what "
+    )
     note += "the conditions, taken apart, lead one to expect."
     if labels.outputs > 1:
         shown = int(np.argmax(model.description.layout.offset)) if labels.task == "multiclass" else 0
         note += f" For {short(labels.names[shown], 40)}."
-    empty = tag("p", f"Nothing with {MIN_ROWS} rows or more stands out from chance.", class_="empty")
-    return card("Rules", note, table(["rule", "rows", "mean" if means else "rate", "lift", "weight"], rows) if rows else empty)
-
-
-def _lift(lift: float, means: bool) -> str:
-    if means:
-        return "+" * (lift > 0) + figure(lift)
-    return f"{lift:,.{1 if lift >= 2 else 2}f}\N{MULTIPLICATION SIGN}"
+    empty = tag("p", "Nothing with enough rows stands out from chance.", class_="empty")
+    return card(
+        "Rules", note, table(["rule", "rows", "mean" if means else "rate", "lift", "weight"], rows) if rows else empty
+    )

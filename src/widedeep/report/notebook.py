@@ -19,9 +19,10 @@ def summary_html(model: Model) -> str:
     lines = [*model.parser.schema.describe(), f"Crosses: {', '.join(crosses) or 'none'}"]
     roles = table([], (short(line, _NAMES).split(": ", 1) for line in lines), words=2)
     cards = tag(
-        "main",
+        "div",
         card("Columns", "How each is read.", roles, size="third"),
         next(learned.learning_cards(model)),
         learned.rules_card(model, _RULES),
+        class_="cards",
     )
-    return str.__str__(tag("div", stylesheet(), learned.heading(model, figures), cards, class_="widedeep"))
+    return str(tag("div", stylesheet(), learned.heading(model, figures), cards, class_="widedeep"))

@@ -6,13 +6,16 @@ from typing import Any
 
 from widedeep.data.output import atomic_write, check_output, mode_of
 from widedeep.data.source import Data, Source
+from widedeep.errors import WideDeepError
 from widedeep.explain.privacy import MIN_ROWS
 from widedeep.model import Model
+from widedeep.model.fingerprints import share_seen
 from widedeep.report import learned, quality, slices
 from widedeep.report.markup import Html, figure, short, stylesheet, tag
 from widedeep.report.sample import draw_sample
 
-_RULES = 15
+_RULES = 10
+_SEEN = 0.02  # the share of learned rows from which the page warns
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -24,6 +27,10 @@ def write_report(model: Model, data: Data, path: str | os.PathLike[str], **readi
 
     The file holds no script, loads nothing, and is no more widely readable than the model or the data.
     """
+    if not isinstance(model, Model):
+        raise WideDeepError(
+            "A report is for a model that was trained with a `label`. For a recommender, use `evaluate`."
+        )
     source = model.open(data, reading)
     check_output(path, [*model.sources, *source.paths])
     title = tag("title", f"widedeep: {short(', '.join(model.description.labels.columns), 80)}")
@@ -39,30 +46,32 @@ def _sections(model: Model, source: Source) -> Iterator[Html]:
     vocabularies, ranked = model.vocabularies(), spread.features()
     figures = [(name, figure(measured[key])) for key, name in quality.METRICS.items() if key in measured]
     yield learned.heading(model, [*figures, ("rows measured", f"{measured['rows']:,}")])
-    yield tag(
-        "main",
-        *quality.curve_cards(model, sample),
-        learned.rules_card(model, _RULES),
-        learned.importance_card(spread),
-        *learned.learning_cards(model),
-        learned.parts_card(model, spread),
-        *quality.label_cards(model, measured),
-        quality.slices_card(
-            "Quality by segment",
-            "The commonest values, or the quarters, of the most important features.",
-            model,
-            sample,
-            slices.segments(model, vocabularies, sample, ranked),
-        ),
-        quality.slices_card(
-            "Rare and frequent ids",
-            "Rows grouped by how often training saw their id.",
-            model,
-            sample,
-            slices.by_frequency(model, vocabularies, sample, ranked),
-        ),
-        quality.unknown_card(measured["unknown"]),
+    if (seen := share_seen(model, source)) >= _SEEN:
+        yield tag(
+            "p", f"The model trained on about {seen:.0%} of these rows, so the figures flatter it.", class_="alert"
+        )
+
+    segments = quality.slices_card(
+        "Quality by segment",
+        "The commonest values, or the quarters, of the most important features.",
+        model,
+        sample,
+        slices.segments(model, vocabularies, sample, ranked),
     )
+    rarities = quality.slices_card(
+        "Rare and frequent ids",
+        "Rows grouped by their id's count in training.",
+        model,
+        sample,
+        slices.by_frequency(model, vocabularies, sample, ranked),
+    )
+    rows = [
+        quality.curve_cards(model, sample),
+        [learned.rules_card(model, _RULES), learned.importance_card(spread)],
+        [*learned.learning_cards(model), learned.parts_card(model, spread), *quality.label_cards(model, measured)],
+        [segments, tag("div", rarities, quality.unknown_card(measured["unknown"]), class_="stack half")],
+    ]
+    yield tag("main", *(tag("div", *cards, class_="cards") for cards in rows))
     notes = [f"Rules and segments have at least {MIN_ROWS} rows, and name no feature that looks like a person's id."]
     if len(sample.scores) < measured["rows"]:
         notes.append(f"Curves and segments are from a sample of {len(sample.scores):,} rows.")

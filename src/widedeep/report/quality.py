@@ -75,7 +75,7 @@ def slices_card(title: str, note: str, model: Model, sample: Sample, features: S
     keys = [key for key in METRICS if key in measured[0][0][1]]
     rows = (
         [
-            tag("span", short(name), class_="first" if place == 0 else "next"),
+            tag("span", short(name), class_="first") if place == 0 else short(name),
             f"{result['rows']:,}",
             *(figure(result[key]) for key in keys),
         ]
@@ -111,8 +111,9 @@ def _outputs(model: Model, sample: Sample) -> list[_Output]:
         counts = np.bincount(classes)
         shown = [index for index in np.argsort(-counts, kind="stable")[:COLOURS] if counts[index]]
         return [_Output(model.classes[i], (1.0 * (classes == i), sample.scores[:, i], weights)) for i in shown]
+    names = model.classes[:COLOURS] if len(model.classes) > 1 else ["model"]
     return [
         _Output(name, (labels[known], scores[known], weights[known]))
-        for name, labels, scores in zip(model.classes[:COLOURS], sample.labels.T, sample.scores.T, strict=False)
+        for name, labels, scores in zip(names, sample.labels.T, sample.scores.T, strict=False)
         for known in [~np.isnan(labels)]
     ]

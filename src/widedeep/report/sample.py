@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from widedeep.batch import Doubles, Floats, Ids, Indices
+from widedeep.batch import Doubles, Floats, Ids, Indices, Keyed
 from widedeep.data.source import Source
 from widedeep.errors import WideDeepError
 from widedeep.explain.contributions import Spread
@@ -14,6 +14,7 @@ from widedeep.features.targets import read_targets, target_columns
 from widedeep.kernels.hashing import draws
 from widedeep.metrics import Evaluation
 from widedeep.model import Model
+from widedeep.model.fingerprints import labelled_rows
 from widedeep.model.reading import open_for
 
 MOST_ROWS = 250_000
@@ -46,17 +47,24 @@ def draw_sample(model: Model, source: Source, labelled: int) -> tuple[Sample, Sp
         targets = read_targets(frame, labels, options, seen)
         seen += frame.height
         chances = draws(targets.serials, 0, 0, 0)
-        rows = np.flatnonzero((chances < share) & ~np.isnan(targets.labels).all(1) & (targets.weights > 0))
+        rows = labelled_rows(targets)
+        rows = rows[chances[rows] < share]
         if not len(rows):
             continue
         keyed = model.parser.frame(frame).take(rows)
-        ids: list[Ids] = []
-        scores = model.score(keyed, model.threads, watch=lambda b, to=ids: to.append(b.ids[:, : len(schema.categories)].copy()))
+        scores, ids = _score(model, keyed)
         values = targets.labels[rows].astype(np.float64)
         if labels.task == "regression":
             values = values * labels.scale + labels.center
-        parts.append(Sample(scores, values, targets.weights[rows], np.concatenate(ids), keyed.numbers.T))
+        parts.append(Sample(scores, values, targets.weights[rows], ids, keyed.numbers.T))
         spread.add([keyed.take(np.flatnonzero(chances[rows] < explained))])
     if not parts:
-        raise WideDeepError(f"{source.name} has no labelled row with any weight, and a report measures the model on those.")
+        raise WideDeepError(f"{source.name} has no labelled row with any weight. A report needs some.")
     return Sample(*map(np.concatenate, zip(*parts, strict=True))), spread
+
+
+def _score(model: Model, keyed: Keyed) -> tuple[Doubles, Ids]:
+    """The rows' scores, and their categories' ids."""
+    ids: list[Ids] = []
+    scores = model.score(keyed, model.threads, watch=lambda batch: ids.append(batch.ids[:, : len(keyed.keys)]))
+    return scores, np.concatenate(ids)

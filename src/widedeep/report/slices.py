@@ -16,7 +16,7 @@ from widedeep.report.sample import Sample
 
 _FEATURES, _VALUES = 4, 4  # shown
 _ID_LIKE = 30  # a category with fewer values has no rare ones to speak of
-_COUNTS = {"1 to 4 rows": 1, "5 to 19 rows": 5, "20 to 99 rows": 20, "100 or more rows": 100}
+_QUARTERS, _RARITIES = (0.25, 0.5, 0.75), (0.1, 0.5)
 
 
 class Slice(NamedTuple):
@@ -33,7 +33,9 @@ def segments(
 
     def cut(name: str) -> Iterator[Slice]:
         if name in numbers:
-            yield from _quarters(name, sample.numbers[:, numbers[name]])
+            values = sample.numbers[:, numbers[name]]
+            yield from _bands(name, values, _QUARTERS)
+            yield Slice(f"{name} is missing", np.flatnonzero(np.isnan(values)))
         elif place := _category(model, name):
             ids = sample.ids[:, place[0]]
             counts = np.bincount(ids, minlength=1)
@@ -42,7 +44,14 @@ def segments(
                 if counts[entry]:
                     yield Slice(condition(encoder, vocabularies, name, place[1], entry), np.flatnonzero(ids == entry))
 
-    return _first_few(cut(name) for name in ranked if name not in hidden)
+    people = [place[0] for name in hidden if (place := _category(model, name))]
+
+    def is_one_person(rows: Indices) -> bool:
+        ids = sample.ids[:, people][rows]
+        return bool(((ids == ids[:1]) & (ids != UNKNOWN)).all(0).any())
+
+    shown = (name for name in ranked if name not in hidden)
+    return _first_few((each for each in cut(name) if not is_one_person(each.rows)) for name in shown)
 
 
 def by_frequency(
@@ -53,9 +62,9 @@ def by_frequency(
     def cut(name: str) -> Iterator[Slice]:
         if (place := _category(model, name)) and len(counts := vocabularies[place[1]].counts) > _ID_LIKE:
             ids = sample.ids[:, place[0]]
-            bands = np.searchsorted(list(_COUNTS.values()), counts[ids] * (ids != UNKNOWN), "right")
-            for band, words in enumerate(["unknown", *_COUNTS]):
-                yield Slice(f"{name}: {words}", np.flatnonzero(bands == band))
+            yield Slice(f"{name}: unknown", np.flatnonzero(ids == UNKNOWN))
+            for band in _bands("count", np.where(ids == UNKNOWN, np.nan, counts[ids].round()), _RARITIES):
+                yield Slice(f"{name}: {band.name.replace('count is present', 'known')}", band.rows)
 
     return _first_few(map(cut, ranked))
 
@@ -66,15 +75,15 @@ def _category(model: Model, name: str) -> tuple[int, int] | None:
     return None if is_list or column >= len(model.parser.schema.categories) else (column, table)
 
 
-def _quarters(name: str, values: Doubles) -> Iterator[Slice]:
+def _bands(name: str, values: Doubles, shares: Sequence[float]) -> Iterator[Slice]:
+    """The rows that have a value, cut at these quantiles."""
     present = values[~np.isnan(values)]
     if len(present):
-        edges = np.unique(np.quantile(present, [0.25, 0.5, 0.75], method="higher"))
-        # Where the lowest value fills a quarter, it gets a slice of its own.
+        edges = np.quantile(present, shares, method="higher")
+        # Where the lowest value fills a band, it gets one of its own.
         edges[edges == present.min()] = present[present > present.min()].min(initial=math.inf)
         for low, high in pairwise(np.unique([-math.inf, *edges, math.inf])):
             yield Slice(interval(name, low, high), np.flatnonzero((values >= low) & (values < high)))
-    yield Slice(f"{name} is missing", np.flatnonzero(np.isnan(values)))
 
 
 def _first_few(features: Iterator[Iterator[Slice]]) -> list[list[Slice]]:
