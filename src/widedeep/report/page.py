@@ -16,6 +16,10 @@ from widedeep.report.sample import draw_sample
 
 _RULES = 10
 _SEEN = 0.02  # the share of learned rows from which the page warns
+_SLICINGS = (
+    ("Quality by segment", "The commonest values, or the quarters, of the most important features.", slices.segments),
+    ("Rare and frequent ids", "Rows grouped by their id's count in training.", slices.by_frequency),
+)
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -51,19 +55,9 @@ def _sections(model: Model, source: Source) -> Iterator[Html]:
             "p", f"The model trained on about {seen:.0%} of these rows, so the figures flatter it.", class_="alert"
         )
 
-    segments = quality.slices_card(
-        "Quality by segment",
-        "The commonest values, or the quarters, of the most important features.",
-        model,
-        sample,
-        slices.segments(model, vocabularies, sample, ranked),
-    )
-    rarities = quality.slices_card(
-        "Rare and frequent ids",
-        "Rows grouped by their id's count in training.",
-        model,
-        sample,
-        slices.by_frequency(model, vocabularies, sample, ranked),
+    segments, rarities = (
+        quality.slices_card(title, note, model, sample, cut(model, vocabularies, sample, ranked))
+        for title, note, cut in _SLICINGS
     )
     rows = [
         quality.curve_cards(model, sample),
