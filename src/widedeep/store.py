@@ -7,6 +7,9 @@ the file in memory. Any safetensors reader opens these files.
 import math
 import mmap
 import os
+import shutil
+import stat
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -92,6 +95,21 @@ class Snapshot(os.PathLike[str]):
             raise WideDeepError(f"The model file {path} is empty. Copy it again, or train again.")
         # Copy-on-write, since kernels would compile a second time for read-only arrays.
         self.mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
+        self.descriptor = os.dup(descriptor)
+        weakref.finalize(self, os.close, self.descriptor)
+
+    @classmethod
+    def take(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        """Copy `path` to a file with no name, which vanishes with the last process that holds it."""
+        try:
+            if not stat.S_ISREG(Path(path).stat().st_mode):
+                raise WideDeepError(f"{path} is not a widedeep model file. Check the path.")
+            with Path(path).open("rb") as source, tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(source, copy, _PIECE_BYTES)
+                copy.flush()
+                return cls(path, copy.fileno())
+        except OSError as error:
+            raise WideDeepError(f"Cannot copy the model file {path} to a temporary one: {error.strerror}.") from None
 
     def __fspath__(self) -> str:
         return self._path
@@ -100,9 +118,9 @@ class Snapshot(os.PathLike[str]):
         return self._path
 
     @property
-    def checksum(self) -> str:
-        """As the file states it. Reading verifies it."""
-        return self.mapping[_CHECKSUM].decode(errors="replace")
+    def version(self) -> str:
+        """The start of the checksum that the file states. Reading verifies it."""
+        return self.mapping[_CHECKSUM][:16].decode(errors="replace")
 
 
 class Reader:

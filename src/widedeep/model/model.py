@@ -198,6 +198,10 @@ class Model:
         """The values and counts of each vocabulary, and then of each cross."""
         return read_vocabularies(self.encoder, self.archive())
 
+    def recommend(self, users: Any = None, k: int = 10, **choices: Any) -> pl.DataFrame:
+        """Each user's best items: user, item, rank, score. The model must have been trained with `user` and `item`."""
+        return import_module("widedeep.recommend").recommend_with(self, users, k, **choices)
+
     def explain(self, data: Data, **reading: Any) -> pl.DataFrame:
         """Each feature's and cross's contribution to each row's logit. With "bias", a row sums to the logit."""
         return import_module("widedeep.explain.contributions").explain(self, data, **reading)
@@ -206,9 +210,9 @@ class Model:
         """The features and crosses, by how far they move these rows' logits."""
         return import_module("widedeep.explain.contributions").importance(self, data, **reading)
 
-    def rules(self, k: int | None = 50, min_rows: int | None = None) -> pl.DataFrame:
+    def rules(self, k: int | None = 50, min_rows: int | None = None, allow: Sequence[str] = ()) -> pl.DataFrame:
         """What the model memorised, strongest first: rule, rows, rate, lift, weight."""
-        return import_module("widedeep.explain.rules").rules(self, k, min_rows)
+        return import_module("widedeep.explain.rules").rules(self, k, min_rows, allow)
 
     def embeddings(self, feature: str) -> pl.DataFrame:
         """Each value of a category or list, with its embedding."""
