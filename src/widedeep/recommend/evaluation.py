@@ -10,7 +10,7 @@ from widedeep.recommend.ids import IdTable
 from widedeep.recommend.measures import diversity, ndcg_and_recall
 from widedeep.recommend.pipeline import PAIRS_AT_ONCE, Pipeline
 from widedeep.recommend.records import number_contexts
-from widedeep.recommend.sparse import Sparse, repeated
+from widedeep.recommend.sparse import Sparse
 
 _ORDERS = ("ranker", "retrieval", "popularity")
 
@@ -37,7 +37,7 @@ def measure(pipeline: Pipeline, frame: pl.DataFrame, k: int, seen: bool) -> Meas
     for first in range(0, len(codes), step):
         rows = np.arange(first, min(first + step, len(codes)))
         histories = pipeline.histories(users[codes[rows] >> 32])
-        blocked = repeated(np.zeros(0), len(rows)) if seen else histories.seen
+        blocked = histories.nothing if seen else histories.seen
         relevant = wanted.take(rows).without(blocked)
         if not len(live := np.flatnonzero(relevant.lengths)):
             continue
@@ -48,8 +48,9 @@ def measure(pipeline: Pipeline, frame: pl.DataFrame, k: int, seen: bool) -> Meas
             codes[rows[live]],
         )
         own = contexts[asked & 0xFFFFFFFF] if contexts.width else contexts
-        listed = pipeline.short_list(histories, blocked, k)
-        scores = pipeline.scores(records.requests(people.names.gather(asked >> 32), own), histories, listed)
+        requests = records.requests(people.names.gather(asked >> 32), own)
+        listed = pipeline.short_list(requests, histories, blocked, k)
+        scores = pipeline.scores(requests, histories, listed)
         lists = [listed.weighted(each).best(k) for each in scores]
         lists.append(pipeline.retrieval.leading(pipeline.retrieval.popular, blocked, k, len(records.items)))
         part = {

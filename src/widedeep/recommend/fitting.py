@@ -18,16 +18,18 @@ from widedeep.network.stepper import Stepper
 from widedeep.recommend.content import Content
 from widedeep.recommend.lessons import Examples, cuts_of, in_pieces, past_requests, sampled_lists, whole_lists
 from widedeep.recommend.measures import ndcg_and_recall
-from widedeep.recommend.planning import fit_encoder, ranker_layout, ranker_recipe, starting_state
+from widedeep.recommend.planning import RECIPE, fit_encoder, ranker_layout, starting_state
 from widedeep.recommend.ranker import Pairs, Ranker, blend, encode
 from widedeep.recommend.records import Records
 from widedeep.recommend.retrieval import Retrieval
+from widedeep.recommend.segments import Segments
 from widedeep.recommend.sparse import Sparse
 from widedeep.training.course import steady_noise
-from widedeep.training.recipe import Recipe
+from widedeep.training.recipe import Recipe, with_options
 from widedeep.training.slots import check_fits
 from widedeep.training.state import State
 
+_UNCHECKED_TRUST = 0.5
 _GROUP = 16  # rows: a positive and its negatives
 _MOST_REQUESTS, _MOST_CHECKED = 15_000, 1_200
 _FEWEST_POSITIVES, _FEWEST_GROUPS_AN_EPOCH = 50, 10_000
@@ -52,13 +54,15 @@ class Fitted(NamedTuple):
 def fit_ranker(
     records: Records, final: Retrieval, content: Content, options: Options, threads: int, earlier: Ranker | None
 ) -> Fitted:
-    log, recipe, cuts = records.log, ranker_recipe(options), cuts_of(records.log, options.seed)
+    log, recipe, cuts = records.log, with_options(RECIPE, options), cuts_of(records.log, options.seed)
     random, share = np.random.default_rng([options.seed, 23]), options.valid_fraction
     learned, checked, base = [], [], np.ones(len(log.users), bool)
     with progress_bar("Replaying the log", len(cuts)) as advance:
         for cut in cuts:
-            retrieval = Retrieval.fit(log.take(cut.known), final.items, final.period, options.seed, threads)
-            asked = past_requests(log, cut, retrieval, _MOST_REQUESTS // len(cuts), random)
+            known = log.take(cut.known)
+            segments = Segments.fit(records, known, options.seed)
+            retrieval = Retrieval.fit(known, final.items, final.period, segments, options.seed, threads)
+            asked = past_requests(records, cut, retrieval, _MOST_REQUESTS // len(cuts), random)
             bar = min(0.15, _MOST_CHECKED / len(cuts) / max(len(asked.users), 1)) if share is None else share
             place = draws(records.users.keys[asked.users], options.seed, 24)
             held = (place < bar) & (asked.blocked.lengths == asked.histories.seen.lengths)
@@ -71,7 +75,7 @@ def fit_ranker(
             advance(1)
 
     encoder = fit_encoder(records, log.take(base), options, recipe, earlier)
-    standard = _standard(learned, final.signal_count(content))
+    standard = _standard(learned, final.signal_count(records.logged_requests(log.users[:0], log.contexts[:0]), content))
     if earlier and earlier.standard.shape == standard.shape:
         standard = np.where(earlier.standard[1] > 0, earlier.standard, standard)
     layout = ranker_layout(encoder, options, recipe, standard.shape[1])
@@ -81,7 +85,7 @@ def fit_ranker(
     def encoded(parts: Sequence[Examples]) -> Lists:
         batches = []
         for asked, pairs, _, as_new, signals in parts:
-            rows = Pairs.of(records.logged_requests(asked.users, asked.contexts), asked.histories.seen, pairs)
+            rows = Pairs.of(asked.requests, asked.histories.seen, pairs)
             batches.append(encode(encoder, standard, rows.keyed(records.catalogue, as_new), signals))
         chances, signals, chosen = map(
             np.concatenate, zip(*((p.chances, p.signals[:, :1], p.asked.chosen.lengths) for p in parts), strict=True)
@@ -93,7 +97,11 @@ def fit_ranker(
         return Fitted(Ranker(encoder, standard, layout, state.weights, 0.0), [], {})
     valid = encoded(checked) if any(part.pairs.values.any() for part in checked) else None
     history = _learn(state, layout, recipe, encoded(learned), valid, random, threads)
-    weights, trust, held_out = state.weights._replace(layers=state.moments.layer_average), 1.0, {}
+    weights, trust, held_out = (
+        state.weights._replace(layers=state.moments.layer_average),
+        _UNCHECKED_TRUST,
+        dict[str, float](),
+    )
     if valid:
         trust, held_out = _choose_trust(valid, Scorer(layout, weights).logits(valid.batch, threads)[:, 0])
         say("On held-out users, NDCG@20 is {ndcg:.4f}; in retrieval's order, {retrieval_ndcg:.4f}.".format(**held_out))
@@ -119,7 +127,10 @@ def _learn(
     random: np.random.Generator, threads: int,
 ) -> list[Check]:  # fmt: skip
     pairs, position, rows = lists.pairs, state.position, lists.pairs.rows
-    positives, negatives = _positives(pairs), pairs._replace(columns=np.arange(len(rows))).where(pairs.values == 0)
+    positives, negatives = (
+        _positives(pairs),
+        pairs._replace(columns=np.arange(len(rows), dtype=np.int32)).where(pairs.values == 0),
+    )
     weights = 1 / np.sqrt(pairs.sums().clip(1))[rows]  # so that heavy users do not decide everything
     weights = (weights / weights[positives].mean()).astype(np.float32)
     labels = np.stack([pairs.values, lists.chances], 1)
@@ -180,8 +191,8 @@ def _choose_trust(lists: Lists, logits: Floats) -> tuple[float, dict[str, float]
     for trust in (0.0, 0.5, 1.0):
         ranked = lists.pairs.weighted(blend(logits, lists.signals, trust)).best(20)
         gains[trust] = ndcg_and_recall(ranked, lists.pairs.values[lists.pairs.find(ranked)] > 0, lists.chosen, 20)[0]
-    lead = gains[1.0] - gains[0.5]
-    trust = 1.0 if lead.mean() > 1.5 * lead.std() / np.sqrt(len(lead)) else 0.5
+    lead, doubt = gains[1.0] - gains[0.5], 0.0 if gains[1.0].mean() > 1.2 * gains[0.0].mean() else 1.5
+    trust = 1.0 if lead.mean() > doubt * lead.std() / np.sqrt(len(lead)) else 0.5  # in standard errors
     lead = gains[trust] - gains[0.0]
     if lead.mean() < -0.5 * lead.std() / np.sqrt(len(lead)):
         trust = 0.0

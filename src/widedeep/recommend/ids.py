@@ -77,6 +77,8 @@ def listed(ids: Any, argument: str) -> pl.Series:
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
     values = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
     kinds = set(map(type, values))
+    if not values or (kinds == {str} and all(map(str.isascii, values))):
+        return pl.Series(argument, values, pl.String)
     if kinds == {float} or (kinds == {int} and min(values) >= -(2**63) and max(values) < 2**63):
         return pl.Series(argument, values)
     with naming(argument):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widedeep.batch import Doubles, Floats, Ids, Indices, span_positions
+from widedeep.batch import Doubles, Floats, Ids, Indices, Keyed, span_positions
 from widedeep.recommend.content import Content
 from widedeep.recommend.log import Histories, Log
+from widedeep.recommend.records import Records
 from widedeep.recommend.retrieval import Retrieval
 from widedeep.recommend.sparse import Sparse, union
 
@@ -31,14 +32,13 @@ class Asked(NamedTuple):
     """Requests, with the items that were chosen."""
 
     users: Ids
-    contexts: Ids
+    requests: Keyed
     histories: Histories
     blocked: Sparse
     chosen: Sparse
 
     def take(self, rows: Indices) -> "Asked":
-        lists = self.histories, self.blocked, self.chosen
-        return Asked(self.users[rows], self.contexts[rows], *(each.take(rows) for each in lists))  # type: ignore[arg-type]
+        return Asked(*(each.take(rows) for each in self))  # type: ignore[arg-type]
 
 
 class Examples(NamedTuple):
@@ -53,7 +53,7 @@ class Examples(NamedTuple):
 
 def period_of(log: Log) -> float:
     """How long the latest window of rows took, or 0 if the times tell no rows apart."""
-    first, last = log.times.min(), log.times.max()
+    first, last = np.quantile(log.times, 0.001, method="lower"), log.end
     if first == last:
         return 0.0
     start = min(np.quantile(log.times, 1 - _WINDOW), log.times[log.times < last].max())
@@ -70,37 +70,34 @@ def cuts_of(log: Log, seed: int) -> list[Cut]:
     count = min(_MOST_CUTS, int(np.ceil(_ROWS_TO_HOLD_OUT / (_WINDOW * rows))))
     starts = np.quantile(times, 1 - _WINDOW * np.arange(1, count + 1), method="lower")
     edges = np.unique(np.append(starts.clip(times[times > times.min()].min()), np.inf))[::-1]
-    return [
-        Cut(times < start, (times >= start) & (times < stop)) for stop, start in pairwise(edges)
-    ]
+    return [Cut(times < start, (times >= start) & (times < stop)) for stop, start in pairwise(edges)]
 
 
-def past_requests(log: Log, cut: Cut, retrieval: Retrieval, most: int, random: np.random.Generator) -> Asked:
+def past_requests(records: Records, cut: Cut, retrieval: Retrieval, most: int, random: np.random.Generator) -> Asked:
     """A request for each user and context of the held-out rows. Its history is all known rows.
 
     With times, a user who has no known row asks again part of the way through, knowing the strictly earlier rows.
     """
+    log = records.log
     known, held = log.take(cut.known), log.take(cut.held)
     owners = Sparse.of_codes(held.users.astype(np.int64) << 32 | held.contexts, int(held.users.max()) + 1)
     picked = np.sort(random.permutation(len(owners.columns))[:most])
     users, contexts = owners.rows[picked].astype(np.int32), owners.columns[picked]
     spans = held.spans(users)
     if retrieval.period:
-        now = np.full(len(users), known.times.max())
+        now = np.full(len(users), known.end)
         again = np.flatnonzero(np.diff(known.spans(users))[:, 0] == 0)
         middles = held.times[random.integers(*spans[again].T)]
         again, middles = (array[middles > held.times[spans[again, 0]]] for array in (again, middles))
         starts = np.append(np.full(len(users), held.times.min()), middles)
-        users, contexts, spans, now = (
-            np.concatenate(arrays)
-            for arrays in ((users, users[again]), (contexts, contexts[again]), (spans, spans[again]), (now, middles))
-        )
+        both = np.append(np.arange(len(users)), again)
+        users, contexts, spans, now = users[both], contexts[both], spans[both], np.append(now, middles)
         earlier = log.spans(users)
         earlier[:, 1] = _first_from(log.times, earlier, starts)
         spans[:, 0] = _first_from(held.times, spans, starts)
     else:
         log, earlier, now = known, known.spans(users), np.zeros(len(users))
-    anonymous = random.random(len(users)) < _SHARE_ANONYMOUS
+    anonymous = random.random(len(users)) < _SHARE_ANONYMOUS * (3 if records.request_columns else 1)
     earlier[anonymous, 1] = earlier[anonymous, 0]
     histories = log.histories(earlier, now)
 
@@ -112,7 +109,9 @@ def past_requests(log: Log, cut: Cut, retrieval: Retrieval, most: int, random: n
     with_seen = random.random(len(users)) < _SHARE_WITH_SEEN * repeats
     blocked = histories.seen.where(~with_seen[histories.seen.rows])
     unsaid = random.random(len(users)) < 3 * _SHARE_ANONYMOUS
-    asked = Asked(users, contexts * ~unsaid, histories, blocked, chosen.without(blocked))
+    asked = Asked(
+        users, records.logged_requests(users, contexts * ~unsaid), histories, blocked, chosen.without(blocked)
+    )
     return asked.take(np.flatnonzero(asked.chosen.lengths))
 
 
@@ -127,7 +126,7 @@ def whole_lists(asked: Asked, retrieval: Retrieval, content: Content) -> Example
     """The short lists as a served model would rank them, but for new items, whose fate the log does not tell."""
     pairs = _short_lists(asked, retrieval, content)
     pairs, zeros = pairs.weighted(asked.chosen.find(pairs) >= 0), np.zeros(len(pairs.columns), np.float32)
-    return Examples(asked, pairs, zeros, zeros > 0, retrieval.signals(asked.histories, content, pairs))
+    return Examples(asked, pairs, zeros, zeros > 0, retrieval.signals(asked.requests, asked.histories, content, pairs))
 
 
 def sampled_lists(asked: Asked, retrieval: Retrieval, content: Content, random: np.random.Generator) -> Examples:
@@ -146,7 +145,7 @@ def sampled_lists(asked: Asked, retrieval: Retrieval, content: Content, random: 
     pairs, rows = pairs.weighted(positives.find(pairs) >= 0), pairs.rows
     chances = np.where(listed.find(pairs) >= 0, near_chance[rows], far_chance[rows] / _TAIL_POSITIVES)
     as_new = random.random(len(rows)) < _SHARE_AS_NEW * bool(content.affinities)
-    signals = retrieval.signals(asked.histories, content, pairs, as_new)
+    signals = retrieval.signals(asked.requests, asked.histories, content, pairs, as_new)
     return Examples(asked, pairs, np.log(chances).astype(np.float32), as_new, signals)
 
 
@@ -156,5 +155,5 @@ def in_pieces(asked: Asked, size: int = 512) -> Iterator[Asked]:
 
 
 def _short_lists(asked: Asked, retrieval: Retrieval, content: Content) -> Sparse:
-    listed = retrieval.short_list(asked.histories, content, asked.blocked)
+    listed = retrieval.short_list(asked.requests, asked.histories, content, asked.blocked)
     return listed.where(~retrieval.is_new(listed.columns))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widedeep.batch import Doubles, Floats, Ids, Indices, span_positions
-from widedeep.recommend.sparse import Sparse
+from widedeep.recommend.sparse import Sparse, repeated
 
 
 class Log(NamedTuple):
@@ -16,8 +16,17 @@ class Log(NamedTuple):
     times: Doubles  # all 0 without `time`
     contexts: Ids
 
+    @property
+    def end(self) -> float:
+        """When the log ends, whatever a few rows with mistaken dates may say."""
+        return float(np.quantile(self.times, 0.999, method="higher"))
+
     def take(self, rows: np.ndarray) -> "Log":
         return Log(*(array[rows] for array in self))
+
+    @staticmethod
+    def join(parts: list["Log"]) -> "Log":
+        return Log(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def spans(self, users: Ids) -> Indices:
         """The rows of each of these users."""
@@ -35,7 +44,7 @@ class Log(NamedTuple):
         latest = np.flatnonzero(counts)
         ages = np.broadcast_to(now, len(spans))[owners[latest]] - self.times[rows[latest]]
         seen = Sparse.of(owners[latest], self.items[rows[latest]], counts[latest], len(spans))
-        return Histories(seen, ages.astype(np.float32))
+        return Histories(seen, ages.clip(0).astype(np.float32))
 
 
 class Histories(NamedTuple):
@@ -43,6 +52,11 @@ class Histories(NamedTuple):
 
     seen: Sparse  # the values count the interactions
     ages: Floats  # for each entry, the time since its latest interaction
+
+    @property
+    def nothing(self) -> Sparse:
+        """An empty row for each request."""
+        return repeated(np.zeros(0), self.seen.height)
 
     def take(self, rows: Indices) -> "Histories":
         return Histories(self.seen.take(rows), self.seen._replace(values=self.ages).take(rows).values)

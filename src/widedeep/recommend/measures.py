@@ -16,7 +16,7 @@ def ndcg_and_recall(ranked: Sparse, hits: np.ndarray, relevant: Indices, k: int)
 def diversity(ranked: Sparse, vectors: Floats) -> Doubles:
     """For each list with two or more items that have vectors: one less the mean cosine between them."""
     ranked = ranked.where(ranked.columns < len(vectors))
-    ranked = ranked.where(vectors[ranked.columns].any(1))
+    ranked = ranked.where(np.count_nonzero(vectors[ranked.columns], axis=1) > 0)
     ranked = ranked.take(np.flatnonzero(ranked.lengths > 1))
     if not ranked.height:
         return np.zeros(0)

@@ -31,8 +31,8 @@ class Pipeline:
     def histories(self, users: np.ndarray) -> Histories:
         return self.records.log.histories(self.records.log.spans(users), self.now)
 
-    def short_list(self, histories: Histories, blocked: Sparse, k: int) -> Sparse:
-        return self.retrieval.short_list(histories, self.content, blocked, k)
+    def short_list(self, requests: Keyed, histories: Histories, blocked: Sparse, k: int) -> Sparse:
+        return self.retrieval.short_list(requests, histories, self.content, blocked, k)
 
     def scores(self, requests: Keyed, histories: Histories, pairs: Sparse) -> tuple[Floats, Floats]:
         """The ranker's score of each pair, and retrieval's."""
@@ -40,10 +40,9 @@ class Pipeline:
         for first in range(0, len(scores), PAIRS_AT_ONCE):
             part = slice(first, first + PAIRS_AT_ONCE)
             some = Sparse((pairs.starts - first).clip(0, PAIRS_AT_ONCE), pairs.columns[part], pairs.values[part])
-            signals = self.retrieval.signals(histories, self.content, some)
-            keyed = Pairs.of(requests, histories.seen, some).keyed(
-                self.records.catalogue, self.retrieval.is_new(some.columns)
-            )
+            signals = self.retrieval.signals(requests, histories, self.content, some)
+            new = self.retrieval.is_new(some.columns)
+            keyed = Pairs.of(requests, histories.seen, some).keyed(self.records.catalogue, new)
             scores[part], orders[part] = self.ranker.score(keyed, signals, self.threads), signals[:, ORDER]
         return scores, orders
 

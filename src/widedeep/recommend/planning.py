@@ -1,7 +1,5 @@
 """The ranker's recipe, encoder and layout, and its starting weights."""
 
-from dataclasses import replace
-
 import msgspec
 import numpy as np
 
@@ -19,13 +17,13 @@ from widedeep.recommend.log import Log
 from widedeep.recommend.ranker import HISTORY, Pairs, Ranker
 from widedeep.recommend.records import Records, Roles
 from widedeep.training.plan import listed_crosses
-from widedeep.training.recipe import Recipe, choose_recipe
+from widedeep.training.recipe import Recipe
 from widedeep.training.slots import plan_layout
 from widedeep.training.state import State
 
 _SAMPLE_ROWS = 100_000
 _MOST_CONTEXT_CROSSES = 8
-_RECIPE = Recipe(
+RECIPE = Recipe(
     hidden=(64, 32),
     embedding_dim=8,
     batch_size=1024,
@@ -41,15 +39,6 @@ _RECIPE = Recipe(
     ramps=8,
     pair_term=True,
 )  # fmt: skip
-
-
-def ranker_recipe(options: Options) -> Recipe:
-    given, rates = choose_recipe(options, 0, True, False), {"l1": "l1", "learning_rate": "layer_rate"}
-    rates |= {"embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}
-    rules = {rule: getattr(given.rules, rule) for name, rule in rates.items() if getattr(options, name) is not None}
-    sizes = ("hidden", "embedding_dim", "batch_size", "epochs", "min_count")
-    named = {name: value for name in sizes if (value := getattr(options, name)) is not None}
-    return replace(_RECIPE, **named, rules=_RECIPE.rules._replace(**rules), paired=given.paired)
 
 
 def pair_schema(roles: Roles) -> Schema:

@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     history: Indices  # [requests, 2]: spans of `history_items`
     history_items: Ids
     rows: Indices  # [pairs]: the request
-    items: Ids  # [pairs]
+    items: np.ndarray  # [pairs]
 
     @staticmethod
     def of(requests: Keyed, seen: Sparse, pairs: Sparse) -> "Pairs":

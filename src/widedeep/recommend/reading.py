@@ -63,13 +63,15 @@ def read_records(
         tables[item] = tables[item].select([name for name in tables[item].columns if name not in options.ignore])
     times = times_of(frame, roles)
     users = (earlier.users if earlier else IdTable.empty(user)).extended(frame[user])
-    items = (earlier.items if earlier else IdTable.empty(item)).extended(frame[item])
+    items = (
+        IdTable(earlier.items.names[: earlier.log.items.max(initial=0) + 1]) if earlier else IdTable.empty(item)
+    ).extended(frame[item])
     log = Log(users.numbers(frame[user]), items.numbers(frame[item]), times, np.zeros(frame.height, np.int32))
     contexts = frame.select(roles.context)
     if earlier:
         new = ~are_in(log, earlier.log, repeats=True)
         say(f"{len(new) - new.sum():,} of {len(new):,} rows were in the earlier model's log, and are counted once.")
-        log = Log(*map(np.concatenate, zip(earlier.log, log.take(new), strict=True)))
+        log = Log.join([earlier.log, log.take(new)])
         contexts = pl.DataFrame(
             joined(earlier.contexts[column.name].gather(earlier.log.contexts), column.filter(new))
             for column in contexts

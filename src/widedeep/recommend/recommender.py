@@ -96,17 +96,17 @@ class Recommender:
         step = max(PAIRS_AT_ONCE // (1 + size + len(denied) + (0 if had is None else len(had))), 1)
         for first in range(0, max(len(users), 1), step):
             some = users[first : first + step]
-            numbers = records.users.numbers(some)
+            numbers, requests = records.users.numbers(some), records.live_requests(some, context)
             histories = pipeline.histories(numbers) if had is None else Histories.of_items(had[had > 0], len(some))
             blocked = repeated(denied[denied > 0], len(some))
             blocked = blocked if seen else union(blocked, histories.seen)
             if own is None:
-                pairs = places = pipeline.short_list(histories, blocked, k)
+                pairs = places = pipeline.short_list(requests, histories, blocked, k)
             else:
                 pairs = repeated(own, len(some))
                 free = blocked.find(pairs) < 0
                 pairs, places = pairs.where(free), repeated(np.arange(len(own)), len(some)).where(free)
-            scores, _ = pipeline.scores(records.live_requests(some, context), histories, pairs)
+            scores, _ = pipeline.scores(requests, histories, pairs)
             yield answer(some, names, places.weighted(scores).best(k), kept, records.item_table)
 
     def evaluate(self, data: Data, k: int = 20, *, seen: bool = False, **reading: Any) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Recommender:
         return self._measure(data, k, seen, reading).by_user
 
     def share_seen(self, data: Data, **reading: Any) -> float:
-        """The share of these interactions that are in the model's log: by user and item, and by time if both have it."""
+        """The share of these interactions that are in the model's log: by user, item and, if both have it, time."""
         records, roles = self.pipeline.records, self.description.roles
         frame, log = self._read(data, reading), records.log
         if roles.time in frame.columns:
@@ -166,9 +166,7 @@ class Recommender:
         return _unpickle, (msgspec.json.encode(self.description), pack(self.pipeline), self.mode, self.pipeline.threads)
 
     def __repr__(self) -> str:
-        records = self.pipeline.records
-        sizes = len(records.users) - 1, len(records.items) - 1, len(records.log.users)
-        return "<widedeep.Recommender: {:,} users, {:,} items, {:,} interactions>".format(*sizes)
+        return f"<widedeep.Recommender: {self.pipeline.records.sizes}>"
 
     def _read(self, data: Data, reading: Mapping[str, Any]) -> pl.DataFrame:
         roles = self.description.roles
@@ -190,5 +188,5 @@ def load(path: str | os.PathLike[str], threads: int) -> Recommender:
 
 def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int) -> Recommender:
     description = msgspec.json.decode(described, type=Description)
-    tensors = {name: np.require(array, requirements="CW") for name, array in tensors.items()}
+    tensors = {name: np.require(array, requirements=["C", "W"]) for name, array in tensors.items()}
     return Recommender(description, unpack(description, tensors, threads), mode=mode)

@@ -68,6 +68,10 @@ class Records:
         _ = self.catalogue, self.request_parser
 
     @property
+    def sizes(self) -> str:
+        return f"{len(self.log.users):,} interactions, {len(self.users) - 1:,} users, {len(self.items) - 1:,} items"
+
+    @property
     def request_columns(self) -> list[str]:
         """What a request may say: its context, and values in place of the user table's."""
         return list(dict.fromkeys([*self.roles.context, *self.roles.of_requests.columns]))

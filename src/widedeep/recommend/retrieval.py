@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widedeep.batch import Floats, Ids
+from widedeep.batch import Floats, Ids, Keyed, span_positions
 from widedeep.recommend.content import Content
 from widedeep.recommend.log import Histories, Log
 from widedeep.recommend.neighbours import regression_neighbours, walk_neighbours
+from widedeep.recommend.segments import Segments
 from widedeep.recommend.sparse import Multiplier, Sparse, repeated, union
 from widedeep.recommend.vectors import Vectors
 
@@ -17,8 +18,6 @@ SCORED_WHOLE = 500
 LONGEST_HISTORY = 500
 _FROM_EACH_SOURCE = 60
 HALF_LIVES = (1 / 16, 1 / 4, 1, 4, 1 / 2)  # in periods: of new users of an item, and last of all its rows
-LATELY = 1.0
-_TRENDING = 2
 ORDER = 0
 """The column of the signals that is retrieval's own order."""
 
@@ -34,9 +33,14 @@ class Facts(NamedTuple):
 class Retrieval:
     """Knows the first `items` of the catalogue. Later ones, and those with no interactions, are *new*."""
 
-    def __init__(self, tables: list[Sparse], vectors: Vectors, facts: Facts, period: float, threads: int) -> None:
-        """`period` is the length of time that "recent" is measured in, or 0 without `time`."""
-        self.tables, self.vectors, self.facts, self.period = tables, vectors, facts, period
+    def __init__(
+        self, tables: list[Sparse], vectors: Vectors, segments: Segments, facts: Facts, period: float, threads: int
+    ) -> None:
+        """`tables` are item to item: a regression, with `time` another on late rows alone, and last the walks.
+
+        `period` is the length of time that "recent" is measured in, or 0 without `time`.
+        """
+        self.tables, self.vectors, self.segments, self.facts, self.period = tables, vectors, segments, facts, period
         self.items = len(facts.users)
         self._multiplier = Multiplier(self.items, threads)
         counts = np.column_stack([facts.users, facts.recent])
@@ -49,48 +53,55 @@ class Retrieval:
         self._by_trend = np.lexsort((-facts.users, -trending)).astype(np.int32)
 
     @staticmethod
-    def fit(log: Log, items: int, period: float, seed: int, threads: int, indexed: bool = False) -> "Retrieval":
-        now = log.times.max()
-        owned, ages = log.histories(log.spans(np.unique(log.users)), now)
+    def fit(
+        log: Log, items: int, period: float, segments: Segments, seed: int, threads: int, indexed: bool = False
+    ) -> "Retrieval":
+        owned, ages = log.histories(log.spans(np.unique(log.users)), log.end)
         owned, facts = owned.weighted(np.ones(len(ages))), _count(log, items, period)
         tables = [regression_neighbours(owned, facts.users, 1.0)]
         if period:
-            lately = owned.weighted(0.5 ** (ages / np.float32(LATELY * period))).where(ages < 3 * LATELY * period)
+            lately = owned.weighted(0.5 ** (ages / np.float32(period))).where(ages < 3 * period)
             tables.append(regression_neighbours(lately, np.bincount(lately.columns, lately.values, items), 0.8))
             owned = owned.weighted(_faded(ages, period))
         tables.append(walk_neighbours(owned, Multiplier(items, threads), items))
         vectors = Vectors.fit(owned, facts.users, seed, threads, indexed)
-        return Retrieval(tables, vectors, facts, period, threads)
+        return Retrieval(tables, vectors, segments, facts, period, threads)
 
-    def short_list(self, histories: Histories, content: Content, blocked: Sparse, k: int = 0) -> Sparse:
+    def short_list(
+        self, requests: Keyed, histories: Histories, content: Content, blocked: Sparse, k: int = 0
+    ) -> Sparse:
         """Each request's candidates: at least `k`, where the catalogue has that many that are not blocked."""
-        requests, count = blocked.height, max(_FROM_EACH_SOURCE, k)
-        blocked = union(blocked, repeated(np.zeros(1), requests))
+        count, blocked = max(_FROM_EACH_SOURCE, k), union(blocked, repeated(np.zeros(1), requests.rows))
         if content.items <= SCORED_WHOLE:
-            return repeated(np.arange(content.items), requests).without(blocked)
+            return repeated(np.arange(content.items), requests.rows).without(blocked)
         known, views = blocked.where(blocked.columns < self.items), self._views(histories)
         found = [self._multiplier.best(view, table, known, count) for view, table in self._readings(views)]
         found.append(self.vectors.best(self.vectors.of_histories(views[0]), known, count))
-        found.append(self.leading(self._by_trend, blocked, _TRENDING * count, content.items))
+        if len(self.segments.keys):
+            found.append(self._multiplier.best(self.segments.of(requests), self.segments.table, known, count))
+        found.append(self.leading(self._by_trend, blocked, 2 * count, content.items))
         found.append(content.new_items(histories.seen.last(LONGEST_HISTORY), blocked))
         return union(*found, histories.seen.last(count).without(blocked))
 
     def leading(self, order: Ids, blocked: Sparse, count: int, items: int) -> Sparse:
         """For each request, the first items of `order`, and then of the later ones, that are not blocked."""
-        depth = min(count + 1 + int(blocked.lengths.max(initial=0)), items)
-        firsts = np.append(order[:depth], np.arange(self.items, depth))
-        found = repeated(firsts[firsts > 0], blocked.height).without(blocked)
+        depths = np.minimum(count + 1 + blocked.lengths, items)
+        places = span_positions(np.stack([0 * depths, depths], 1))
+        firsts = np.where(places < self.items, order.take(places, mode="clip"), places)
+        found = Sparse.of(np.repeat(np.arange(len(depths)), depths), firsts, 1, len(depths))
+        found = found.where(firsts > 0).without(blocked)
         return found.where(found.places() < count)
 
     def signals(
-        self, histories: Histories, content: Content, pairs: Sparse, as_new: np.ndarray | None = None
+        self, requests: Keyed, histories: Histories, content: Content, pairs: Sparse, as_new: np.ndarray | None = None
     ) -> Floats:
         """[pairs, signals]. Training shows some pairs `as_new`, to teach the ranker about items that are."""
         known = pairs.columns < self.items if as_new is None else ~as_new
         wanted, rows, views = pairs._replace(columns=pairs.columns * known), pairs.rows, self._views(histories)
-        order, columns = 0.1 * self._trending[wanted.columns], []
+        lifts, _ = self._multiplier.at(self.segments.of(requests), self.segments.table, wanted, histories.nothing)
+        order, columns = 0.1 * (self._trending[wanted.columns] + lifts), [lifts]
         for view, table in self._readings(views):
-            scores, peaks = self._multiplier.at(view, table, wanted)
+            scores, peaks = self._multiplier.at(view, table, wanted, view)
             shares = (scores / (peaks + 1e-12)[rows]).clip(-2, 4)
             order += (0.3 if table is self.tables[-1] else 1 / len(views) ** 2) * shares
             columns += [np.arcsinh(10 * shares), np.log(peaks + 1e-4)[rows]]
@@ -111,9 +122,9 @@ class Retrieval:
             [np.array([order, *columns], np.float32).T, self._item_signals[wanted.columns], np.sqrt(tastes.clip(0))], 1
         )
 
-    def signal_count(self, content: Content) -> int:
-        nothing = Histories.of_items(np.zeros(0, np.int32), 1)
-        return self.signals(nothing, content, nothing.seen).shape[1]
+    def signal_count(self, no_requests: Keyed, content: Content) -> int:
+        histories = Histories.of_items(np.zeros(0, np.int32), 0)
+        return self.signals(no_requests, histories, content, histories.nothing).shape[1]
 
     def is_new(self, items: Ids) -> np.ndarray:
         return self.facts.users[items * (items < self.items)] == 0
@@ -125,7 +136,7 @@ class Retrieval:
     def _views(self, histories: Histories) -> list[Sparse]:
         """The histories as the sources read them: all items alike, and with `time` also the latest foremost."""
         seen = histories.seen
-        weights = [np.ones(len(seen.columns))]
+        weights: list[np.ndarray] = [np.ones(len(seen.columns))]
         if self.period:
             idle = np.repeat(np.append(histories.ages, 0)[seen.starts[1:] - 1], seen.lengths)
             weights.append(_faded(2 * (histories.ages - idle), self.period))
@@ -133,7 +144,7 @@ class Retrieval:
         return [seen.weighted(values).where(known).last(LONGEST_HISTORY) for values in weights]
 
 
-def _faded(ages: Floats, period: float) -> Floats:
+def _faded(ages: np.ndarray, period: float) -> np.ndarray:
     """Slowly, so that old interactions still count for something."""
     return 1 / (1 + ages / np.float32(period))
 
@@ -144,7 +155,7 @@ def _count(log: Log, items: int, period: float) -> Facts:
     users = np.bincount(log.items[firsts], minlength=items).astype(np.float32)
     if not period:
         return Facts(users, np.zeros((items, 0), np.float32), np.zeros((items, 0), np.float32))
-    elapsed = (log.times.max() - log.times) / period
+    elapsed = (log.end - log.times).clip(0) / period
     recent = [np.bincount(log.items[firsts], 0.5 ** (elapsed[firsts] / half), items) for half in HALF_LIVES[:-1]]
     recent.append(np.bincount(log.items, 0.5 ** (elapsed / HALF_LIVES[-1]), items))
     oldest, latest = np.zeros(items), np.full(items, elapsed.max())

@@ -117,7 +117,11 @@ class Sparse(NamedTuple):
     def check(self, height: int, width: int) -> None:
         """Kernels check no bounds, so what was read from a file is checked here. Raises ValueError."""
         shapes = [("i8", (height + 1,)), ("i4", (self.starts[-1],)), ("f4", (self.starts[-1],))]
-        if [(array.dtype, array.shape) for array in self] != shapes or self.starts[0] or (self.lengths < 0).any():
+        if (
+            [(array.dtype.str[1:], array.shape) for array in self] != shapes
+            or self.starts[0]
+            or (self.lengths < 0).any()
+        ):
             raise ValueError("a table of neighbours is malformed")
         if not (self.columns.view(np.uint32) < width).all() or not np.isfinite(self.values).all():
             raise ValueError("a table of neighbours is out of range")
@@ -149,10 +153,10 @@ class Multiplier:
             values.ravel() > 0
         )
 
-    def at(self, left: Sparse, right: Sparse, wanted: Sparse) -> tuple[Floats, Floats]:
-        """The product at the entries of `wanted`, and each row's highest value outside the columns of `left`."""
+    def at(self, left: Sparse, right: Sparse, wanted: Sparse, blocked: Sparse) -> tuple[Floats, Floats]:
+        """The product at the entries of `wanted`, and each row's highest value that is not blocked."""
         values, peaks = np.empty(len(wanted.columns), np.float32), np.empty(left.height, np.float32)
-        self._run(_values_at, left, right, wanted, values, peaks)
+        self._run(_values_at, left, right, wanted, blocked, values, peaks)
         return values, peaks
 
     def overlap(self, left: Sparse, right: Sparse, wanted: Sparse, groups: Ids, count: int) -> Floats:
@@ -245,14 +249,14 @@ def _best_of(
 
 @kernel
 def _values_at(
-    left: Sparse, right: Sparse, wanted: Sparse, values: Floats, peaks: Floats,
+    left: Sparse, right: Sparse, wanted: Sparse, blocked: Sparse, values: Floats, peaks: Floats,
     sums: Floats, touched: Ids, part: int, parts: int,
 ) -> None:  # fmt: skip
     for row in range(part, len(peaks), parts):
         count, peak = _spread(left, row, right, sums, touched), float32(0)
         for entry in range(wanted.starts[row], wanted.starts[row + 1]):
             values[entry] = sums[wanted.columns[entry]]
-        _block(left, row, sums)
+        _block(blocked, row, sums)
         for place in range(count):
             peak = max(peak, sums[uint32(touched[place])])
         peaks[row] = peak

@@ -1,7 +1,7 @@
 """A recommender's parts as a description and named arrays, and back."""
 
 import io
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -22,6 +22,7 @@ from widedeep.recommend.planning import pair_schema
 from widedeep.recommend.ranker import Ranker
 from widedeep.recommend.records import Records, Roles
 from widedeep.recommend.retrieval import HALF_LIVES, Facts, Retrieval
+from widedeep.recommend.segments import Segments
 from widedeep.recommend.sparse import Sparse
 from widedeep.recommend.vectors import Vectors
 
@@ -47,11 +48,16 @@ def pack(pipeline: Pipeline) -> Tensors:
     tensors = {name: _frame_bytes(frame) for name, frame in frames.items()}
     for name, table in (("user_table", records.user_table), ("item_table", records.item_table)):
         tensors |= {name: table.to_bytes()} if table else {}
-    groups = {"log": records.log, "facts": retrieval.facts, "ranker": ranker.weights}
+    groups: dict[str, Any] = {
+        "log": records.log,
+        "facts": retrieval.facts,
+        "ranker": ranker.weights,
+        "segments": retrieval.segments.table,
+    }
     for group, arrays in (groups | {f"table{n}": table for n, table in enumerate(retrieval.tables)}).items():
         tensors |= {f"{group}/{name}": array for name, array in arrays._asdict().items()}
     tensors |= {f"vectors/{name}": getattr(retrieval.vectors, name) for name in ("items", "searched", "centroids")}
-    return tensors | ranker.encoder.tensors() | {"standard": ranker.standard}
+    return tensors | ranker.encoder.tensors() | {"standard": ranker.standard, "segments/keys": retrieval.segments.keys}
 
 
 def unpack(description: Description, tensors: Tensors, threads: int) -> Pipeline:
@@ -81,7 +87,11 @@ def unpack(description: Description, tensors: Tensors, threads: int) -> Pipeline
     width = vectors.shape[1]
     _require(_fits(vectors, "f4", known, width) and _fits(centroids, "f4", len(centroids), width), "its vectors")
     _require(_fits(searched, "i4", max(len(searched), 1)) and (searched.view(np.uint32) < known).all(), "its index")
-    retrieval = Retrieval(tables, Vectors(vectors, searched, centroids, threads), facts, description.period, threads)
+    segments = Segments(tensors["segments/keys"], Sparse(*group("segments", Sparse._fields)))
+    segments.table.check(len(segments.keys), known)
+    retrieval = Retrieval(
+        tables, Vectors(vectors, searched, centroids, threads), segments, facts, description.period, threads
+    )
     records = Records(description.roles, log, users, items, contexts, user_table, item_table)
     return Pipeline(records, retrieval, _unpack_ranker(description, tensors), description.now, threads)
 
@@ -108,7 +118,7 @@ def _unpack_ranker(description: Description, tensors: Tensors) -> Ranker:
 
 
 def _fits(array: np.ndarray, dtype: str, *shape: int) -> bool:
-    return (array.dtype, array.shape) == (dtype, shape) and bool(np.isfinite(array.sum()))
+    return (array.dtype.str[1:], array.shape) == (dtype, shape) and bool(np.isfinite(array.sum()))
 
 
 def _require(sound: object, part: str) -> None:

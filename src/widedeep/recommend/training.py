@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from widedeep.config import Options, parse_options
 from widedeep.data.output import mode_of
 from widedeep.data.source import Data
@@ -16,6 +18,7 @@ from widedeep.recommend.planning import pair_schema, plan_crosses
 from widedeep.recommend.reading import read_records
 from widedeep.recommend.recommender import Recommender
 from widedeep.recommend.retrieval import Retrieval
+from widedeep.recommend.segments import Segments
 from widedeep.recommend.storage import Description
 
 _FOR_LABELS = (
@@ -32,19 +35,22 @@ def train(
     threads = options.threads or cores()
     with verbosity(options.verbose):
         before = earlier.pipeline if earlier else None
-        records, columns, paths = read_records(data, user_table, item_table, options, before and before.records)
-        log, roles = records.log, records.roles
-        say(
-            f"Read {len(log.users):,} interactions of {len(records.users) - 1:,} users. There are {len(records.items) - 1:,} items."
+        records, columns, paths = read_records(
+            data, user_table, item_table, options, before.records if before else None
         )
+        log, roles = records.log, records.roles
+        say(f"Read {records.sizes}.")
         for line in pair_schema(roles).describe():
             say(line)
         say(f"Crosses: {', '.join(' x '.join(cross.features) for cross in plan_crosses(roles, options)) or 'none'}")
         records.check_tables()
-        retrieval = Retrieval.fit(log, int(log.items.max()) + 1, period_of(log), options.seed, threads, indexed=True)
+        segments, items = Segments.fit(records, log, options.seed), int(log.items.max()) + 1
+        retrieval = Retrieval.fit(log, items, period_of(log), segments, options.seed, threads, indexed=True)
         content = content_of(records, retrieval, threads)
-        ranker, history, held_out = fit_ranker(records, retrieval, content, options, threads, before and before.ranker)
-    now = float(log.times.max())
+        ranker, history, held_out = fit_ranker(
+            records, retrieval, content, options, threads, before.ranker if before else None
+        )
+    now = log.end
     description = Description(
         "recommender", options, tuple(columns), roles, ranker.encoder.encoding, ranker.layout, ranker.trust,
         retrieval.period, now, tuple(history), held_out,
@@ -56,15 +62,16 @@ def train(
 def _options(given: Mapping[str, Any], earlier: Recommender | None) -> Options:
     """A warm start takes the earlier model's options, but for how to run."""
     plain = Options()
-    options = parse_options(
-        {"verbose": True} | {k: v for k, v in given.items() if v is not None}, earlier and earlier.options
+    inherited = (
+        msgspec.structs.replace(earlier.options, verbose=True, threads=None, precision=None) if earlier else None
     )
+    options = parse_options(given, inherited)
     for name in _FOR_LABELS:
         if getattr(options, name) != getattr(plain, name):
             raise WideDeepError(f"`{name}` is for labelled rows, not for recommending from a log. Leave it out.")
     if options.task not in (None, "recommend"):
         raise WideDeepError(f"A {options.task} task needs the column to predict. Name it in `label` (--label).")
-    for name in _ROLES if earlier else ():
+    for name in _ROLES:
         if earlier and getattr(options, name) != getattr(earlier.options, name):
             raise WideDeepError(f"`{name}` differs from the warm start's. Leave it out, or train afresh.")
     return options

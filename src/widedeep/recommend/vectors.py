@@ -51,9 +51,7 @@ class Vectors:
         elif len(searched) > SEARCHED_WHOLE:
             searched = searched[:SEARCHED_WHOLE]
             if indexed:
-                say(
-                    f"Vectors are searched among the {SEARCHED_WHOLE:,} commonest items. With widedeep[faiss], among all."
-                )
+                say(f"Vector search covers the {SEARCHED_WHOLE:,} commonest items. widedeep[faiss] searches all.")
         return Vectors(items, searched, centroids, threads)
 
     def of_histories(self, histories: Sparse) -> Floats:
@@ -104,7 +102,7 @@ def _cluster(vectors: Floats, seed: int) -> Floats:
     cells = len(vectors) // _ITEMS_A_CELL
     means = faiss.Kmeans(_WIDTH, cells, niter=5, spherical=True, seed=seed % 2**31, max_points_per_centroid=64)
     means.train(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
-    return means.centroids
+    return np.asarray(means.centroids)
 
 
 def _with_ridge(gram: Floats) -> Floats:
