@@ -7,7 +7,7 @@ import numpy as np
 from widedeep.batch import Batch, Floats
 from widedeep.kernels.vector import aligned_zeros, padded
 from widedeep.network.layout import Layout, Slot
-from widedeep.network.scorer import _score
+from widedeep.network.scorer import score_rows
 from widedeep.network.weights import Weights
 from widedeep.network.wiring import CHUNK, NO_NOISE, most_touches, new_carry, new_scratch, wire
 
@@ -32,6 +32,6 @@ class InputReader:
         wide = np.empty((batch.rows, self._terms * layout.outputs), np.float32)
         for chunk, start in enumerate(starts):
             picked, own = order[start : start + CHUNK], work._replace(inputs=inputs[chunk : chunk + 1])
-            _score(self._wiring, weights, weights.layers, self._carry, batch, picked, NO_NOISE, own, wide, False)
+            score_rows(self._wiring, weights, weights.layers, self._carry, batch, picked, NO_NOISE, own, wide, False)
         deep = inputs.reshape(-1, inputs.shape[2])[: batch.rows, : sum(layout.widths[:1])]
         return wide.reshape(batch.rows, self._terms, -1).transpose(0, 2, 1), deep

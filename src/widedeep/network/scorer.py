@@ -1,19 +1,17 @@
 """Logits for encoded rows. Any number of threads may use one scorer at once."""
 
-from collections.abc import Set
-from functools import lru_cache
-
 import numpy as np
 
 from widedeep.batch import Batch, Floats, Indices
 from widedeep.config import Precision
 from widedeep.errors import WideDeepError
-from widedeep.kernels.jit import kernel
+from widedeep.kernels.jit import kernel, routine
 from widedeep.kernels.threads import cores, together
-from widedeep.kernels.tile import HAS_BFLOAT16
+from widedeep.kernels.tile import _WIDE_REGISTERS, HAS_BFLOAT16
 from widedeep.kernels.vector import LANES, aligned_zeros, store
 from widedeep.network.forward import embedding_sums, layer_sizes, pack_band, read_inputs, run_layers
 from widedeep.network.layout import Layout
+from widedeep.network.shortcuts import Picks, Products, Shortcuts, new_picks, run_short_layers
 from widedeep.network.weights import Weights
 from widedeep.network.wiring import (
     CHUNK,
@@ -34,6 +32,8 @@ from widedeep.network.wiring import (
 _WORK_FOR_A_THREAD = 12_000_000  # multiply-adds: about what waking one costs, twice over
 _WORK_OF_A_SLOT = 1000
 _FIRST_ROW = np.zeros(1, np.int64)
+_SPLITS_KEPT = 32
+_Route = tuple[Wiring, Shortcuts | None]
 
 
 def is_paired(precision: Precision) -> bool:
@@ -48,51 +48,65 @@ def is_paired(precision: Precision) -> bool:
 class Scorer:
     def __init__(self, layout: Layout, weights: Weights, paired: bool = False) -> None:
         self.layout, self.weights, self._paired = layout, weights, paired
-        self._wiring, self._carry = wire(layout, paired), new_carry(layout)
+        wiring, self._carry = wire(layout, paired), new_carry(layout)
         self._packed = aligned_zeros(len(weights.layers))
-        _pack(self._wiring.layers, weights.layers, self._packed, paired)
+        _pack(wiring.layers, weights.layers, self._packed, paired)
+        # The shortcuts pay only with 32 registers of 16 lanes, and not against bfloat16's doubled rate.
+        short = _WIDE_REGISTERS and layout.layers and not paired
+        self._products = Products(layout, weights, self._packed, new_picks(layout)) if short else None
+        self._whole = self._route(wiring)
         self._work_a_row = len(weights.layers) + _WORK_OF_A_SLOT * len(layout.slots)
-        self._idle: list[Scratch] = []
-        self._split = lru_cache(32)(lambda shared: _split(layout, paired, shared))
+        self._idle: list[tuple[Scratch, Picks]] = []
+        self._splits: dict[frozenset[str], tuple[_Route, _Route]] = {}
 
     def logits(self, batch: Batch, threads: int = 1, shared: frozenset[str] = frozenset()) -> Floats:
         """[rows, outputs]. `shared` names features that are the same in every row: their share is computed once."""
-        rows, wiring, carry = batch.rows, self._wiring, self._carry
+        rows, route, carry = batch.rows, self._whole, self._carry
         out, order = np.empty((rows, self.layout.outputs), np.float32), np.arange(rows)
         touches = most_touches(self.layout, batch, order, CHUNK)
         if shared and rows:
-            context, wiring = self._split(shared)
+            context, route = self._splits.get(shared) or self._split(shared)
             carry = carry.copy()
             self._run(context, carry, batch, _FIRST_ROW, touches, out, True)
         parts = min(threads, cores(), rows * self._work_a_row // _WORK_FOR_A_THREAD, rows // 8)
         if parts <= 1:
-            self._run(wiring, carry, batch, order, touches, out, False)
+            self._run(route, carry, batch, order, touches, out, False)
         else:
             share = -(-rows // (8 * parts)) * 8
             together(
-                lambda part: self._run(wiring, carry, batch, order[part * share :][:share], touches, out, False), parts
+                lambda part: self._run(route, carry, batch, order[part * share :][:share], touches, out, False), parts
             )
         return out
 
     def _run(
-        self, wiring: Wiring, carry: Floats, batch: Batch, rows: Indices, touches: int, out: Floats, context: bool
+        self, route: _Route, carry: Floats, batch: Batch, rows: Indices, touches: int, out: Floats, context: bool
     ) -> None:
         try:
-            work = self._idle.pop()
+            work, picks = self._idle.pop()
         except IndexError:
-            work = None
+            work, picks = None, new_picks(self.layout)
         if work is None or work.scales.shape[2] < touches:
             work = new_scratch(self.layout, 1, 2 * touches)
-        _score(wiring, self.weights, self._packed, carry, batch, rows, NO_NOISE, work, out, context)
-        self._idle.append(work)
+        wiring, shortcuts = route
+        given = wiring, self.weights, self._packed, carry, batch, rows, NO_NOISE, work, out, context
+        if shortcuts is None:
+            score_rows(*given)
+        else:
+            _score_short(*given, shortcuts, picks)
+        self._idle.append((work, picks))
 
+    def _route(self, wiring: Wiring) -> _Route:
+        return self._products.shorten(wiring) if self._products else (wiring, None)
 
-def _split(layout: Layout, paired: bool, shared: Set[str]) -> tuple[Wiring, Wiring]:
-    """Wirings for the slots that depend on shared features alone, and for the rest."""
-    return (
-        wire(layout, paired, lambda slot: shared >= set(slot.features), context=True),
-        wire(layout, paired, lambda slot: not shared >= set(slot.features)),
-    )
+    def _split(self, shared: frozenset[str]) -> tuple[_Route, _Route]:
+        """Routes for the slots that depend on shared features alone, and for the rest."""
+        if len(self._splits) >= _SPLITS_KEPT:
+            self._splits.clear()
+        routes = self._splits[shared] = (
+            self._route(wire(self.layout, self._paired, lambda slot: shared >= set(slot.features), context=True)),
+            self._route(wire(self.layout, self._paired, lambda slot: not shared >= set(slot.features))),
+        )
+        return routes
 
 
 @kernel
@@ -104,7 +118,7 @@ def _pack(sizes: Indices, layers: Floats, packed: Floats, paired: bool) -> None:
 
 
 @kernel
-def _score(
+def score_rows(
     wiring: Wiring,
     weights: Weights,
     packed: Floats,
@@ -118,14 +132,45 @@ def _score(
 ) -> None:
     """Write the rows' logits to `out` or, for a `context`, its one row's share of each sum to `carry`."""
     lane = len(work.inputs) - 1
-    logits = work.logits[lane]
     for begin in range(0, len(rows), CHUNK):
         chunk = rows[begin : begin + CHUNK]
         read_inputs(wiring, weights, carry, batch, chunk, noise, work, lane)
         run_layers(wiring, weights, packed, carry, chunk, noise, work, lane, context)
-        for row in range(len(chunk)):
-            for output in range(out.shape[1]):
-                out[chunk[row], output] = logits[row, output]
+        _hand_in(wiring, weights, carry, chunk, work, out, context)
+
+
+@kernel
+def _score_short(
+    wiring: Wiring,
+    weights: Weights,
+    packed: Floats,
+    carry: Floats,
+    batch: Batch,
+    rows: Indices,
+    noise: Noise,
+    work: Scratch,
+    out: Floats,
+    context: bool,
+    shortcuts: Shortcuts,
+    picks: Picks,
+) -> None:
+    """`score_rows` by the shortcuts. It is a kernel of its own so that only the one in use gets compiled."""
+    for begin in range(0, len(rows), CHUNK):
+        chunk = rows[begin : begin + CHUNK]
+        read_inputs(wiring, weights, carry, batch, chunk, noise, work, len(work.inputs) - 1)
+        run_short_layers(wiring, shortcuts, weights, packed, carry, batch, chunk, work, picks, context)
+        _hand_in(wiring, weights, carry, chunk, work, out, context)
+
+
+@routine
+def _hand_in(
+    wiring: Wiring, weights: Weights, carry: Floats, chunk: Indices, work: Scratch, out: Floats, context: bool
+) -> None:
+    lane = len(work.inputs) - 1
+    logits = work.logits[lane]
+    for row in range(len(chunk)):
+        for output in range(out.shape[1]):
+            out[chunk[row], output] = logits[row, output]
     if context:
         for output in range(out.shape[1]):
             carry[LOGITS, output] = logits[0, output]
