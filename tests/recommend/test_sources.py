@@ -74,9 +74,9 @@ def test_walks_step_from_item_to_user_to_item():
 
 def test_a_history_s_vector_solves_the_normal_equations():
     items, history = scattered(2, 50, 6, 1).astype(np.float32), (scattered(3, 1, 50) != 0).astype(float)
-    solved = Vectors(items, np.arange(50, dtype=np.int32), items[:0], 1).of_histories(sparse(history))[0]
+    solved = Vectors(items, np.arange(50, dtype=np.int32), items[:0], 5.0, 1).of_histories(sparse(history))[0]
     confidence = 1 + vectors._CONFIDENCE * history[0]
-    system = items.T * confidence @ items + vectors._RIDGE * np.eye(6)
+    system = items.T * confidence @ items + 5 * np.eye(6)
     expected = np.linalg.solve(system, items.T @ (confidence * history[0]))
     np.testing.assert_allclose(solved, expected / np.linalg.norm(items @ expected), atol=1e-5)
 
@@ -90,7 +90,7 @@ def test_the_index_finds_what_a_whole_search_does(monkeypatch):
         users << 32 | np.random.default_rng(0).integers(300, size=len(users)) * 10 + users % 10, 1500
     )
     indexed = Vectors.fit(owned, np.bincount(owned.columns).astype(np.float32), 0, 1, indexed=True)
-    whole = Vectors(indexed.items, indexed.searched, indexed.centroids[:0], 1)
+    whole = Vectors(indexed.items, indexed.searched, indexed.centroids[:0], indexed.ridge, 1)
     histories = owned.take(np.arange(50))
     found, exact = (each.best(each.of_histories(histories), histories, 10) for each in (indexed, whole))
     assert len(indexed.centroids) == 30

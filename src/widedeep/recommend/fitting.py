@@ -193,7 +193,6 @@ def _choose_trust(lists: Lists, logits: Floats) -> tuple[float, dict[str, float]
         gains[trust] = ndcg_and_recall(ranked, lists.pairs.values[lists.pairs.find(ranked)] > 0, lists.chosen, 20)[0]
     lead, doubt = gains[1.0] - gains[0.5], 0.0 if gains[1.0].mean() > 1.2 * gains[0.0].mean() else 1.5
     trust = 1.0 if lead.mean() > doubt * lead.std() / np.sqrt(len(lead)) else 0.5  # in standard errors
-    lead = gains[trust] - gains[0.0]
-    if lead.mean() < -0.5 * lead.std() / np.sqrt(len(lead)):
+    if gains[trust].mean() < gains[0.0].mean():
         trust = 0.0
     return trust, {"ndcg": float(gains[trust].mean()), "retrieval_ndcg": float(gains[0.0].mean())}

@@ -1,6 +1,6 @@
 """Recommending with a model that was trained on labelled impressions: it scores every item for each user."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,34 +10,24 @@ import polars as pl
 from widedeep.errors import WideDeepError
 from widedeep.model import Model
 from widedeep.recommend.ids import IdTable, listed, narrowed
-from widedeep.recommend.request import answer, checked_context, checked_k, kept_columns
+from widedeep.recommend.request import Choices, answer, checked_context, checked_k, kept_columns
 from widedeep.recommend.sparse import Sparse
 
 _known: WeakKeyDictionary[Model, dict[str, pl.Series]] = WeakKeyDictionary()
 
 
-def recommend_with(model: Model, users: Any = None, k: int = 10, **keywords: Any) -> pl.DataFrame:
+def recommend_with(model: Model, users: Any = None, k: int = 10, **choices: Any) -> pl.DataFrame:
     """As `Recommender.recommend`. Scores are those of `predict`.
 
     Such a model stores no histories, so only the items in `history` count as seen. If it has a list column that
     shares the items' embeddings, `history` fills that too.
     """
-    return pl.concat(frames_with(model, users, k, **keywords))
+    return pl.concat(frames_with(model, users, k, **choices))
 
 
-def frames_with(
-    model: Model,
-    users: Any = None,
-    k: int = 10,
-    *,
-    history: Any = None,
-    context: Mapping[str, Any] | None = None,
-    candidates: Any = None,
-    allow: Any = None,
-    deny: Any = None,
-    seen: bool = False,
-    keep: str | Sequence[str] = (),
-) -> Iterator[pl.DataFrame]:
+def frames_with(model: Model, users: Any = None, k: int = 10, **choices: Any) -> Iterator[pl.DataFrame]:
+    """The same, a user at a time."""
+    history, context, candidates, allow, deny, seen, keep = Choices.of(choices)
     user, item, parser = model.options.user, model.options.item, model.parser
     if user is None or item is None:
         raise WideDeepError("To recommend, a model must know its id columns. Train it with `user` and `item`.")

@@ -21,7 +21,7 @@ from widedeep.recommend.ids import IdTable, listed, narrowed
 from widedeep.recommend.log import Histories, Log
 from widedeep.recommend.pipeline import PAIRS_AT_ONCE, Pipeline
 from widedeep.recommend.reading import are_in, open_later, read_interactions, read_tables, times_of, with_tables
-from widedeep.recommend.request import answer, checked_context, checked_k, kept_columns
+from widedeep.recommend.request import Choices, answer, checked_context, checked_k, kept_columns
 from widedeep.recommend.sparse import repeated, union
 from widedeep.recommend.storage import Description, pack, unpack
 from widedeep.recommend.summary import summarise
@@ -59,25 +59,14 @@ class Recommender:
         `candidates` takes the short list's place, and may name unknown items. Only items in `allow`, and none in
         `deny`, are returned; nor, without `seen`, those in the history. `keep` adds columns of the item table.
         """
-        keywords = {"history": history, "context": context, "candidates": candidates, "allow": allow, "deny": deny}
-        return pl.concat(self.recommend_frames(users, k, seen=seen, keep=keep, **keywords))
+        choices = Choices(history, context, candidates, allow, deny, seen, keep)
+        return pl.concat(self.recommend_frames(users, k, **choices._asdict()))
 
-    def recommend_frames(
-        self,
-        users: Any = None,
-        k: int = 10,
-        *,
-        history: Any = None,
-        context: Mapping[str, Any] | None = None,
-        candidates: Any = None,
-        allow: Any = None,
-        deny: Any = None,
-        seen: bool = False,
-        keep: str | Sequence[str] = (),
-    ) -> Iterator[pl.DataFrame]:
+    def recommend_frames(self, users: Any = None, k: int = 10, **choices: Any) -> Iterator[pl.DataFrame]:
         """The same, a few hundred users at a time."""
+        history, context, candidates, allow, deny, seen, keep = Choices.of(choices)
         pipeline, records = self.pipeline, self.pipeline.records
-        k, kept = min(checked_k(k), 2**30), kept_columns(keep, records.item_table)
+        k, kept = checked_k(k), kept_columns(keep, records.item_table)
         context = checked_context(context, records.request_columns)
         if users is None:
             users = records.users.names[1:] if history is None else records.users.names[:1]

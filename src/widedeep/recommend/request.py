@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,10 +15,28 @@ from widedeep.recommend.sparse import Sparse
 _ANSWER = ("user", "item", "rank", "score")
 
 
+class Choices(NamedTuple):
+    """The keywords of `Recommender.recommend`, which says what they mean."""
+
+    history: Any = None
+    context: Mapping[str, Any] | None = None
+    candidates: Any = None
+    allow: Any = None
+    deny: Any = None
+    seen: bool = False
+    keep: str | Sequence[str] = ()
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Choices":
+        for name in given.keys() - Choices._fields:
+            raise WideDeepError(f"`recommend` has no option {name!r}.{near_match(name, Choices._fields)}")
+        return Choices(**given)
+
+
 def checked_k(k: Any) -> int:
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise WideDeepError(f"`k` is the number of items for each user: a whole number of 1 or more, not {k!r}.")
-    return min(int(k), 2**31 - 1)
+    return min(int(k), 2**30)
 
 
 def checked_context(context: Any, known: Collection[str]) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Description(msgspec.Struct, frozen=True):
     roles: Roles
     encoding: Encoding
     layout: Layout
-    trust: float
+    trust: float  # the network's share of a score
+    ridge: float  # of the vectors
     period: float
     now: float
     history: tuple[Check, ...]
@@ -90,7 +91,12 @@ def unpack(description: Description, tensors: Tensors, threads: int) -> Pipeline
     segments = Segments(tensors["segments/keys"], Sparse(*group("segments", Sparse._fields)))
     segments.table.check(len(segments.keys), known)
     retrieval = Retrieval(
-        tables, Vectors(vectors, searched, centroids, threads), segments, facts, description.period, threads
+        tables,
+        Vectors(vectors, searched, centroids, description.ridge, threads),
+        segments,
+        facts,
+        description.period,
+        threads,
     )
     records = Records(description.roles, log, users, items, contexts, user_table, item_table)
     return Pipeline(records, retrieval, _unpack_ranker(description, tensors), description.now, threads)

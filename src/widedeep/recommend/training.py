@@ -50,13 +50,12 @@ def train(
         ranker, history, held_out = fit_ranker(
             records, retrieval, content, options, threads, before.ranker if before else None
         )
-    now = log.end
     description = Description(
         "recommender", options, tuple(columns), roles, ranker.encoder.encoding, ranker.layout, ranker.trust,
-        retrieval.period, now, tuple(history), held_out,
+        retrieval.vectors.ridge, retrieval.period, log.end, tuple(history), held_out,
     )  # fmt: skip
     mode = mode_of(paths) & (earlier.mode if earlier else 0o666)
-    return Recommender(description, Pipeline(records, retrieval, ranker, now, threads), paths, mode)
+    return Recommender(description, Pipeline(records, retrieval, ranker, log.end, threads), paths, mode)
 
 
 def _options(given: Mapping[str, Any], earlier: Recommender | None) -> Options:

@@ -23,17 +23,17 @@ SEARCHED_WHOLE = 20_000
 """Up to this many items, every vector is scored. With more, an index picks about half as many to score."""
 
 _WIDTH, _ROUNDS = 64, 8
-_CONFIDENCE, _RIDGE = np.float32(8.0), 35.0
+_CONFIDENCE, _MOST_RIDGE = np.float32(8.0), 35.0
 _STEPS, _STEPS_FROM_ZERO = 3, 8
 _ITEMS_A_CELL = 1000
 
 
 class Vectors:
-    def __init__(self, items: Floats, searched: Ids, centroids: Floats, threads: int) -> None:
+    def __init__(self, items: Floats, searched: Ids, centroids: Floats, ridge: float, threads: int) -> None:
         """`searched` lists the items that a search can find. With `centroids`, it goes through an index."""
         self.items, self.searched, self.centroids, self._threads = items, searched, centroids, threads
-        self._gram = items.T @ items
-        self._system = _with_ridge(self._gram)
+        self.ridge, self._gram = ridge, items.T @ items
+        self._system = _with_ridge(self._gram, ridge)
 
     @staticmethod
     def fit(owned: Sparse, popularity: Floats, seed: int, threads: int, indexed: bool) -> "Vectors":
@@ -41,9 +41,10 @@ class Vectors:
         users, items = aligned_zeros(owned.height, _WIDTH), aligned_zeros(len(popularity), _WIDTH)
         np.random.default_rng([seed, 20]).standard_normal(out=items, dtype=np.float32)
         items *= 0.1 * (popularity > 0)[:, None]
+        ridge = min(0.2 * len(owned.columns) ** 0.5, _MOST_RIDGE)  # a short log's vectors would shrink to nothing
         for _ in range(_ROUNDS):
-            _solve_all(owned, items, _with_ridge(items.T @ items), users, _STEPS, threads)
-            _solve_all(owners, users, _with_ridge(users.T @ users), items, _STEPS, threads)
+            _solve_all(owned, items, _with_ridge(items.T @ items, ridge), users, _STEPS, threads)
+            _solve_all(owners, users, _with_ridge(users.T @ users, ridge), items, _STEPS, threads)
         searched = np.argsort(-popularity, kind="stable")[: np.count_nonzero(popularity)].astype(np.int32)
         centroids = np.zeros((0, _WIDTH), np.float32)
         if len(searched) > SEARCHED_WHOLE and indexed and find_spec("faiss"):
@@ -52,7 +53,7 @@ class Vectors:
             searched = searched[:SEARCHED_WHOLE]
             if indexed:
                 say(f"Vector search covers the {SEARCHED_WHOLE:,} commonest items. widedeep[faiss] searches all.")
-        return Vectors(items, searched, centroids, threads)
+        return Vectors(items, searched, centroids, ridge, threads)
 
     def of_histories(self, histories: Sparse) -> Floats:
         """Scaled so that each one's scores over all items have length 1."""
@@ -105,8 +106,8 @@ def _cluster(vectors: Floats, seed: int) -> Floats:
     return np.asarray(means.centroids)
 
 
-def _with_ridge(gram: Floats) -> Floats:
-    return gram + np.float32(_RIDGE) * np.eye(len(gram), dtype=np.float32)
+def _with_ridge(gram: Floats, ridge: float) -> Floats:
+    return gram + np.float32(ridge) * np.eye(len(gram), dtype=np.float32)
 
 
 def _solve_all(rows: Sparse, fixed: Floats, system: Floats, solved: Floats, steps: int, threads: int) -> None:
