@@ -108,11 +108,15 @@ class Encoder:
         sound = all(table.dtype == np.uint64 and table.ndim == 1 and table[0] == 0 for table in keys) and all(
             [(array.dtype, array.shape) for array in scale] == [("f8", (n,)), ("f4", (n + 2,)), ("i4", (n + 2, 2))]
             and 0 <= scale.bins.min() <= scale.bins.max() <= n + 2
+            and np.isfinite(scale.scaled).all()
             for scale in scales
             for n in [len(scale.edges)]
         )
-        if not sound or not all(0 <= held < len(keys[encoding.members[n][2]]) for n, held in encoding.held.items()):
+        sizes = {column.name: len(keys[column.table]) for column in encoding.ids if column.role == "category"}
+        if not sound or not all(0 <= held < sizes.get(name, 0) for name, held in encoding.held.items()):
             raise ValueError("its vocabularies or bins are malformed")
+        if len(encoding.vector_scales) != len(encoding.schema.vectors):
+            raise ValueError("its vectors do not fit their scales")
         if len(set(encoding.bins)) != len(encoding.bins) or len(set(encoding.flagged)) != len(encoding.flagged):
             raise ValueError("a number is listed twice")
         return cls(encoding, keys, scales)

@@ -1,8 +1,8 @@
 """What a model reads: each feature, its source column, and how the training data spelled it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Kind = Literal["category", "number", "list", "vector"]
 TimeSpelling = Literal["unambiguous", "day_first", "month_first", "epoch", "compact", "plain"]
@@ -29,7 +29,7 @@ class Feature(Struct, frozen=True, omit_defaults=True):
     separator: str = ""  # of lists and vectors written as text; empty if training saw real lists
     words: bool = False  # a list of the words of free text
     weights: str | None = None  # the column that holds a list's weights
-    width: int = 0  # of a vector
+    width: Annotated[int, Meta(ge=0, le=MAX_LIST_LENGTH)] = 0  # of a vector
     part: Literal["hour", "weekday"] | None = None  # of a time, in UTC; Monday is 1
     times: TimeSpelling = "unambiguous"
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
+from widedeep.errors import WideDeepError
 from widedeep.features.encoder import Encoder
 from widedeep.features.parser import Parser
 from widedeep.features.side_tables import SideTable
@@ -49,9 +51,14 @@ def vocabulary_tensors(vocabularies: Sequence[Vocabulary]) -> Tensors:
 
 
 def read_vocabularies(encoder: Encoder, archive: Tensors) -> list[Vocabulary]:
-    return [
-        Vocabulary(
-            encoder.tables[table], archive[f"counts/{table}"], Vocabulary.names_from_bytes(archive[f"names/{table}"])
-        )
-        for table in range(len(encoder.encoding.vocabularies) + len(encoder.encoding.crosses))
-    ]
+    vocabularies = []
+    try:
+        for table in range(len(encoder.encoding.vocabularies) + len(encoder.encoding.crosses)):
+            keys, counts = encoder.tables[table], archive[f"counts/{table}"]
+            names = Vocabulary.names_from_bytes(archive[f"names/{table}"])
+            if not counts.shape == names.shape == keys.shape:
+                raise ValueError(f"table {table} has the wrong size")
+            vocabularies.append(Vocabulary(keys, counts, names))
+    except (ValueError, LookupError, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise WideDeepError(f"The model's vocabularies are damaged ({error}). Copy it again, or train again.") from None
+    return vocabularies
