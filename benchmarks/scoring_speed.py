@@ -99,7 +99,8 @@ def requests(count: int) -> list[np.ndarray]:
 
 
 def as_dicts(ids: np.ndarray, first_column: int = 0) -> list[dict[str, str]]:
-    return [{f"c{column}": str(value) for column, value in enumerate(row, first_column)} for row in ids.tolist()]
+    names = [f"c{first_column + column}" for column in range(ids.shape[1])]
+    return [dict(zip(names, map(str, row), strict=True)) for row in ids.tolist()]
 
 
 def as_request(ids: np.ndarray) -> tuple[dict[str, str], list[dict[str, str]]]:

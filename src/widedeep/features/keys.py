@@ -1,5 +1,6 @@
 """The stable 64-bit key of a value. One id has one key, as an integer, a whole float or text."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,9 @@ def _list_keys(values: list[Any]) -> Keys:
     try:
         joined = "\0".join(values)
     except TypeError:
+        if type(values[0]) is int and set(map(type, values)) == {int}:
+            with suppress(OverflowError):
+                return integer_keys(np.fromiter(values, np.int64, len(values)))
         values = [value if type(value) is str else cell_text(value) for value in values]
         joined = "\0".join(values)
     return _joined_keys(joined.encode(errors="replace"), values)

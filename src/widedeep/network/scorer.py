@@ -1,5 +1,7 @@
 """Logits for encoded rows. Any number of threads may use one scorer at once."""
 
+import threading
+
 import numpy as np
 
 from widedeep.batch import Batch, Floats, Indices
@@ -31,6 +33,7 @@ from widedeep.network.wiring import (
 
 _WORK_FOR_A_THREAD = 12_000_000  # multiply-adds: about what waking one costs, twice over
 _WORK_OF_A_SLOT = 1000
+_MOST_ROWS_A_SHARE = 16 * CHUNK
 _FIRST_ROW = np.zeros(1, np.int64)
 _SPLITS_KEPT = 32
 _Route = tuple[Wiring, Shortcuts | None]
@@ -56,7 +59,7 @@ class Scorer:
         self._products = Products(layout, weights, self._packed, new_picks(layout)) if short else None
         self._whole = self._route(wiring)
         self._work_a_row = len(weights.layers) + _WORK_OF_A_SLOT * len(layout.slots)
-        self._idle: list[tuple[Scratch, Picks]] = []
+        self._buffers = threading.local()  # each thread's stay in its core's cache
         self._splits: dict[frozenset[str], tuple[_Route, _Route]] = {}
 
     def logits(self, batch: Batch, threads: int = 1, shared: frozenset[str] = frozenset()) -> Floats:
@@ -72,28 +75,29 @@ class Scorer:
         if parts <= 1:
             self._run(route, carry, batch, order, touches, out, False)
         else:
-            share = -(-rows // (8 * parts)) * 8
-            together(
-                lambda part: self._run(route, carry, batch, order[part * share :][:share], touches, out, False), parts
-            )
+            # Threads take shares as they come free, so that one that joins late holds no one up.
+            share = min(-(-rows // (8 * parts)) * 8, _MOST_ROWS_A_SHARE)
+            starts = iter(range(0, rows, share))
+
+            def take_shares(_: int) -> None:
+                for start in starts:
+                    self._run(route, carry, batch, order[start : start + share], touches, out, False)
+
+            together(take_shares, parts)
         return out
 
     def _run(
         self, route: _Route, carry: Floats, batch: Batch, rows: Indices, touches: int, out: Floats, context: bool
     ) -> None:
-        try:
-            work, picks = self._idle.pop()
-        except IndexError:
-            work, picks = None, new_picks(self.layout)
+        work, picks = getattr(self._buffers, "own", (None, None))
         if work is None or work.scales.shape[2] < touches:
-            work = new_scratch(self.layout, 1, 2 * touches)
+            work, picks = self._buffers.own = new_scratch(self.layout, 1, 2 * touches), new_picks(self.layout)
         wiring, shortcuts = route
         given = wiring, self.weights, self._packed, carry, batch, rows, NO_NOISE, work, out, context
         if shortcuts is None:
             score_rows(*given)
         else:
             _score_short(*given, shortcuts, picks)
-        self._idle.append((work, picks))
 
     def _route(self, wiring: Wiring) -> _Route:
         return self._products.shorten(wiring) if self._products else (wiring, None)

@@ -12,7 +12,7 @@ from numba import float32, types, uint64
 from numba.core import cgutils
 
 from widedeep.batch import Batch, Floats, Ids, Indices
-from widedeep.kernels.jit import inline, kernel, routine
+from widedeep.kernels.jit import kernel, routine
 from widedeep.kernels.tile import matmul
 from widedeep.kernels.vector import (
     FLOATS,
@@ -189,15 +189,21 @@ def _multiply(out: Floats, embeddings: Floats, weights: Floats, depth: int, pick
         _add_picked(out[begin:], picks, rows, dim, weights, depth, out.shape[1])
 
 
-@inline
-def _add_products(sums: Floats, shortcuts: Shortcuts, batch: Batch, rows: Indices, row: int) -> None:
-    products, slots, later = shortcuts.products, shortcuts.slots, rows[min(row + _ROWS_AHEAD, len(rows) - 1)]
-    for slot in range(len(slots)):
-        index, first = uint64(slots[slot, 0]), slots[slot, 1]
-        now, soon = first + batch.ids[uint64(rows[row]), index], first + batch.ids[uint64(later), index]
+@routine
+def _start_sums(sums: Floats, shortcuts: Shortcuts, batch: Batch, rows: Indices, places: Ids) -> None:
+    """Add each row's products to the biases in sums[0], which is written last. `places` is room to work in."""
+    products, slots, last = shortcuts.products, shortcuts.slots, len(rows) - 1
+    for row in range(len(rows)):
+        for slot in range(len(slots)):
+            places[row, slot] = slots[slot, 1] + batch.ids[uint64(rows[row]), uint64(slots[slot, 0])]
+    for row in range(last | 1, -1, -1):  # whole pairs
+        now, soon = places[min(row, last)], places[max(row - _ROWS_AHEAD, 0)]
         for column in range(0, products.shape[1], LANES):
-            prefetch(products, (soon, column))
-            store(sums, (row, column), load(sums, (row, column)) + load(products, (now, column)))
+            total = load(sums, (0, column))
+            for slot in range(len(slots)):
+                prefetch(products, (soon[slot], column))
+                total += load(products, (now[slot], column))
+            store(sums, (row, column), total)
 
 
 @routine
@@ -223,13 +229,10 @@ def run_short_layers(
             for step in range(0, dim, LANES):
                 total, squares = embedding_sums(wiring.embedded, carry, inputs, row, step, dim - step)
                 store(inputs, (row, wiring.pair_column + step), share * (total * total - squares), dim - step)
-    height = len(rows) + len(rows) % 2
-    for row in range(height):
-        for column in range(0, units, LANES):
-            bias = load(weights.layers, start + depth * units + column) + load(carry, (FIRST_LAYER, column))
-            store(sums, (row, column), float32(not context) * bias)
-        if row < len(rows):
-            _add_products(sums, shortcuts, batch, rows, row)
+    for column in range(0, units, LANES):
+        bias = load(weights.layers, start + depth * units + column) + load(carry, (FIRST_LAYER, column))
+        store(sums, (0, column), float32(not context) * bias)
+    _start_sums(sums, shortcuts, batch, rows, picks.places)
     for run in range(len(runs)):
         begin, end = runs[run, 0], runs[run, 1]
         if context:  # a tile would compute eight rows for this one
@@ -244,7 +247,7 @@ def run_short_layers(
     for layer in range(1, len(wiring.layers)):
         depth, units, start, _ = layer_sizes(wiring.layers, layer)
         _pick(picks, sums, len(rows), np.int64(0), depth, float32(0.0))
-        for row in range(height):
+        for row in range(len(rows) + len(rows) % 2):
             for column in range(0, units, LANES):
                 store(sums, (row, column), load(weights.layers, start + depth * units + column))
         _add_picked(sums, picks, len(rows), depth, packed[start:], depth, units)
