@@ -1,7 +1,7 @@
 """The options, declared once for Python, TOML and the command line."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -13,6 +13,7 @@ Precision = Literal["float32", "bfloat16"]
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]
 Names = tuple[str, ...]
+Declared = TypeVar("Declared", bound=msgspec.Struct)
 
 
 def about(text: str) -> Meta:
@@ -107,8 +108,13 @@ def parse_options(given: Mapping[str, Any], base: Options | None = None) -> Opti
         if isinstance(value, str) and (fields[name].default == () or name in ("crosses", "wide", "deep")):
             value = [value]
         merged[name] = str(value) if name == "positive" else value
+    return parse_as(Options, merged)
+
+
+def parse_as(kind: type[Declared], given: Mapping[str, Any]) -> Declared:
+    """Check values against any declaration of options."""
     try:
-        return msgspec.convert(msgspec.to_builtins(merged, enc_hook=_plain), Options)
+        return msgspec.convert(msgspec.to_builtins(given, enc_hook=_plain), kind)
     except (msgspec.ValidationError, TypeError) as error:
         raise WideDeepError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
 
