@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from reprlib import repr as short_repr
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -231,7 +232,7 @@ class LabelCounter:
         columns = [_Values(column, tally, self._options.task) for column, tally in self._tallies.items()]
         for values in columns:
             values.check_varied()
-        task = self._options.task or self._infer_task(columns)
+        task = cast(Task | None, self._options.task) or self._infer_task(columns)
         if self._options.positive is not None and task != "binary":
             raise WideDeepError(f"`positive` is for a binary task, and this one is {task}. Leave one of them out.")
         labels = {"binary": self._binary, "regression": _regression, "multiclass": _multiclass}[task](columns)

@@ -36,3 +36,16 @@ def initial_weights(layout: Layout, seed: int, embedding_scale: float) -> Weight
     embeddings -= 0.5
     embeddings *= embedding_scale * np.sqrt(12)
     return weights
+
+
+def open_pair_path(layout: Layout, layers: Floats, gain: float) -> None:
+    """Tilt the first layer so that the logits start out rising by about `gain` with each value of the pair term.
+
+    The embeddings then learn to match from the first step, as in a factorisation machine. From a random start the
+    network sits on a plateau for many epochs before it finds that use for them. It is still free to unlearn it.
+    """
+    first, *later = (matrix for matrix, _ in layer_views(layout, layers))
+    effects = np.ones((layout.outputs, 1), np.float32)
+    for matrix in reversed(later):
+        effects = 0.5 * matrix @ effects  # half of the units are active
+    first[layout.pair_column : layout.learned_width] += gain * effects[:, 0] / np.square(effects).sum()

@@ -49,12 +49,9 @@ class Course:
 
     def leg_rows(self, leg: int) -> tuple[int, int]:
         """Where the leg starts and stops, in rows of its epoch."""
-        return self._cut(0, self.rows, leg % self.checks, self.checks)
-
-    def _cut(self, begin: int, end: int, part: int, parts: int) -> tuple[int, int]:
-        """One of some nearly equal runs of whole batches."""
-        steps, size = -(-(end - begin) // self._batch_size), self._batch_size
-        return begin + part * steps // parts * size, min(begin + (part + 1) * steps // parts * size, end)
+        steps, part = -(-self.rows // self._batch_size), leg % self.checks
+        begin, end = (edge * steps // self.checks * self._batch_size for edge in (part, part + 1))
+        return begin, min(end, self.rows)
 
     def count(self, leg: int) -> None:
         """Have the statistics ready for this leg. Folds are drawn anew each epoch."""
@@ -63,10 +60,9 @@ class Course:
             self._statistics.count((block for blocks in self._counted for block in blocks), draw)
             self._draw = draw
 
-    def lessons(self, leg: int, part: int = 0, parts: int = 1) -> Iterator[Lesson]:
-        """The leg, or one of its `parts`."""
+    def lessons(self, leg: int) -> Iterator[Lesson]:
         self.count(leg)
-        epoch, (begin, end) = leg // self.checks, self._cut(*self.leg_rows(leg), part, parts)
+        epoch, (begin, end) = leg // self.checks, self.leg_rows(leg)
         start = 0
         for place in np.random.default_rng([self._seed, 5, epoch]).permutation(len(self._places)).tolist():
             if max(begin, start) < min(end, start + self._sizes[place]):
@@ -84,7 +80,7 @@ class Course:
         if len(noise.rarity) or len(noise.masks):
             noise = noise._replace(seeds=draws(block.targets.serials, self._seed, 6, epoch).view(np.uint64))
         if statistics.by_fold.size:
-            noise = noise._replace(folds=statistics.folds(block.targets, epoch), fold_count=statistics.fold_count)
+            noise = noise._replace(folds=statistics.folds(block.targets), fold_count=statistics.fold_count)
         order = np.random.default_rng([self._seed, 7, epoch, place]).permutation(block.rows)
         return Lesson(block, order, noise, statistics.by_fold)
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from widedeep.batch import UNKNOWN, Batch, Floats, span_positions
-from widedeep.errors import WideDeepError
 from widedeep.messages import progress_bar, say
 from widedeep.metrics import Evaluation
 from widedeep.model.description import Check
@@ -20,12 +19,13 @@ from widedeep.network.wiring import Noise
 from widedeep.training.blocks import Blocks
 from widedeep.training.course import Course, checks_an_epoch
 from widedeep.training.engine import Engine
+from widedeep.training.finishing import Fit, diverged
 from widedeep.training.recipe import Recipe
 from widedeep.training.state import State
 from widedeep.training.statistics import Statistics
 
 FINDING_THE_STOP, LEARNING_THE_REST, DONE = range(3)
-_ANNEALING_PARTS = 8  # of a leg, each at one rate
+_WARM_STIFFNESS, _DRIFT_STIFFNESS = 400.0, 100.0  # the bias is believed to be right within 0.05, and 0.1
 
 
 @dataclass
@@ -38,6 +38,8 @@ class Trainer:
     train: Blocks
     valid: Blocks
     learn_valid: bool  # the validation rows were taken from the data, and the model must not lack them
+    timed: bool
+    warm: bool
     counts: Floats  # how often each embedding's id occurs, held-out rows included
     fresh_state: Callable[[], State]
     seed: int
@@ -58,7 +60,7 @@ class Trainer:
             position.stage, position.legs = LEARNING_THE_REST if self.learn_valid else DONE, 0
         if position.stage == LEARNING_THE_REST:
             self._learn_the_rest(state)
-        self._check_last_steps(state)
+        self._finish(state)
         return state
 
     def scoring_weights(self, state: State) -> Weights:
@@ -84,8 +86,7 @@ class Trainer:
             if position.legs > position.best_legs and self.valid.rows:
                 scale *= recipe.cut
             position.scales.append(scale)
-            legs = None if self.valid.rows else recipe.epochs * course.checks
-            check = self._leg(state, course, scale, legs, f"Epoch {position.legs // course.checks + 1}")
+            check = self._leg(state, course, scale, f"Epoch {position.legs // course.checks + 1}")
             if self.valid.rows:
                 check.valid_loss, check.valid_auc = self._validate(state, unseen)
                 if position.best_loss is None or check.valid_loss < position.best_loss:
@@ -99,40 +100,32 @@ class Trainer:
 
     def _learn_the_rest(self, state: State) -> None:
         position, everything = state.position, [self.train, self.valid]
+        scales = position.scales[: position.best_legs]
         if self.recipe.refit:
-            course, legs = (
-                self._course(everything, everything, self._checks),
-                round(position.best_legs * self.recipe.stretch),
-            )
+            course = self._course(everything, everything, self._checks)
         else:
-            course, legs = self._course([self.valid], everything, 1), 1
+            course, scales = self._course([self.valid], everything, 1), scales[-1:]
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
         course.count(max(position.legs - 1, 0))
-        while position.legs < legs:
-            self._leg(state, course, 1.0, legs, "Finishing")
+        while position.legs < len(scales):
+            self._leg(state, course, scales[position.legs], "Finishing")
             self.after_leg(state)
 
-    def _leg(self, state: State, course: Course, scale: float, legs: int | None, title: str) -> Check:
-        """`legs` is the length of the stage, where that is known."""
-        position, rules, began, loss = state.position, self.recipe.rules, time.perf_counter(), 0.0
+    def _leg(self, state: State, course: Course, scale: float, title: str) -> Check:
+        position, rules, began = state.position, self.recipe.rules, time.perf_counter()
+        rules = rules._replace(
+            layer_rate=scale * rules.layer_rate,
+            embedding_rate=scale * rules.embedding_rate,
+            shrink=scale * rules.shrink,
+        )
+        if self.recipe.l1_per_epoch:
+            rules = rules._replace(l1=rules.l1 * (1 + position.legs // course.checks))
         begin, end = course.leg_rows(position.legs)
-        falling = self.recipe.anneal * legs if legs else 0
-        parts = _ANNEALING_PARTS if legs and position.legs + 1 > legs - falling else 1
         with progress_bar(title, course.rows) as advance:
             advance(begin)
-            for part in range(parts):
-                if legs and parts > 1:
-                    scale = min((legs - position.legs - (part + 0.5) / parts) / falling, 1.0)
-                scaled = rules._replace(
-                    layer_rate=scale * rules.layer_rate,
-                    embedding_rate=scale * rules.embedding_rate,
-                    shrink=scale * rules.shrink,
-                )
-                loss += self.engine.run(course.lessons(position.legs, part, parts), state, scaled, advance) / (
-                    end - begin
-                )
-        if not loss < _DIVERGED * self.layout.outputs or not np.isfinite(state.weights.layers).all():
-            raise _diverged()
+            loss = self.engine.run(course.lessons(position.legs), state, rules, advance) / (end - begin)
+        if not math.isfinite(loss):
+            raise diverged()
         position.legs += 1
         loss = loss if self.layout.task == "multiclass" else loss / self.layout.outputs
         return Check(position.legs / course.checks, end - begin, loss, seconds=time.perf_counter() - began)
@@ -147,15 +140,20 @@ class Trainer:
         result = evaluation.result()
         loss, auc = result["rmse"] ** 2 / 2 if "rmse" in result else result["logloss"], result.get("auc", math.nan)
         if math.isnan(loss):
-            raise _diverged()
+            raise diverged()
         return loss, None if math.isnan(auc) else auc
 
-    def _check_last_steps(self, state: State) -> None:
-        """A step's loss is measured before it, so a run could still have diverged at its very end."""
-        block = self.train[0]
-        batch = block.batch.take(np.arange(min(block.rows, 1000)))
-        if not np.abs(Scorer(self.layout, self.scoring_weights(state)).logits(batch)).mean() < _DIVERGED:
-            raise _diverged()
+    def _finish(self, state: State) -> None:
+        def fit(sets: list[Blocks]) -> Fit:
+            return Fit(self.layout, self.scoring_weights(state), self.statistics, sets, self.threads)
+
+        overall = fit([self.train, self.valid] if self.learn_valid else [self.train])
+        overall.check()
+        if self.valid.rows and not self.learn_valid:
+            return  # the caller's own validation rows chose these very weights
+        state.add_to_bias(self.layout, overall.shift(_WARM_STIFFNESS if self.warm else 0.01))
+        if self.timed and self.learn_valid:  # rates drift, and the latest rows say most about the next ones
+            state.add_to_bias(self.layout, fit([self.valid]).shift(_DRIFT_STIFFNESS))
 
     def _unseen(self) -> np.ndarray:
         """Which embeddings belong to ids that only held-out rows have."""
@@ -171,16 +169,6 @@ class Trainer:
                 )
                 left[row : row + slot.size] -= np.bincount(ids, minlength=slot.size)
         return left <= 0
-
-
-_DIVERGED = 1e4  # mean loss; the best constant has under 10
-
-
-def _diverged() -> WideDeepError:
-    return WideDeepError(
-        "Training diverged: the loss grew without bound. Lower `learning_rate`, `embedding_rate` or `wide_rate`, "
-        "or if `scaling` is 'none', scale the numbers."
-    )
 
 
 def _hide(layout: Layout, batch: Batch, unseen: np.ndarray) -> Batch:

@@ -101,7 +101,7 @@ def plan_encoder(survey: Survey, recipe: Recipe, held_out: Callable[[Targets], n
         ]
         given, task = [cross.features for cross in crosses], survey.labels.task
         offset = Priors(task, survey.labels.outputs).add(targets).logits()
-        found = search_crosses(encoding, plain, held_out(targets), task, offset, allowed, given, recipe.search, threads)
+        found = search_crosses(encoding, plain, held_out(targets), task, offset, allowed, given, threads)
         crosses += tuple(Cross(names, searched=True) for names in found)
     crossed = {name for cross in crosses for name in cross.features}
     encoding = replace(

@@ -6,9 +6,9 @@ from widedeep.config import Options
 from widedeep.errors import WideDeepError
 from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.network.optimisers import Rules
-from widedeep.training.search import Settings
 
 _STEPS_UNCHECKED = 200
+_MOST_ROWS_TO_REFIT = 1_000_000  # beyond this, a second run costs much and adds little
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,16 @@ class Recipe:
     paired: bool = HAS_BFLOAT16
     checks: int = 4  # validations an epoch
     patience: int = 4  # checks without a new best, before stopping
-    cut: float = 1.0  # the rates are multiplied by this at each check without a new best
-    anneal: float = 0.0  # where a run's length is known, the rates fall to 0 over this last share of it
-    stretch: float = 1.0
+    cut: float = 1.0  # the deep part's rates are multiplied by this at each check without a new best
     refit: bool = False  # once the stopping point is known, train afresh on all rows, held-out ones included
+    l1_per_epoch: bool = False  # FTRL counts a row once an epoch, so L1 must grow alike to keep single rows out
     dropout: float = 0.0
     hide_rare: float = 0.0  # an id seen c times is hidden as unknown with chance this / (this + c)
     smoothing: float = 0.0  # of the history statistics, in expected rows of the rarer class; 0 for no statistics
     ramps: int = 0
+    even: bool = False  # see `fit_scale`
     pair_term: bool = False
-    even: bool = False
-    search: Settings = Settings()
+    pair_gain: float = 0.0  # see `open_pair_path`
 
 
 def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> Recipe:
@@ -57,46 +56,37 @@ def with_options(recipe: Recipe, options: Options) -> Recipe:
     return replace(recipe, **given, rules=recipe.rules._replace(**rules), paired=paired)
 
 
-def _batch_size(rows: int) -> int:
-    return 32 if rows < 2_000 else 128 if rows < 10_000 else 256 if rows < 200_000 else 512 if rows < 1e6 else 1024
-
-
 def _paper(rows: int) -> Recipe:
     return Recipe(
         hidden=(256, 128, 64),
         embedding_dim=16,
-        batch_size=_batch_size(rows),
+        batch_size=32 if rows < 2e3 else 128 if rows < 1e4 else 256 if rows < 2e5 else 512 if rows < 1e6 else 1024,
         epochs=30,
         min_count=2,
         rules=Rules(layer_rate=0.02),
         embedding_scale=0.05,
-        refit=rows <= 2_000_000,
+        refit=rows <= _MOST_ROWS_TO_REFIT,
     )
 
 
 def _auto(rows: int) -> Recipe:
-    return Recipe(
-        hidden=(256, 128),
-        embedding_dim=16,
-        batch_size=_batch_size(rows),
-        epochs=30,
+    wide = Rules(wide_rate=0.02, wide_start=1.0, l1=1.0, l2=0.5)
+    return replace(
+        _paper(rows),
+        hidden=(256, 128) if rows >= 10_000 else (128, 64),
         min_count=1,
-        rules=Rules(
-            wide_rate=0.02,
-            wide_start=1.0,
-            l2=0.5,
-            shrink=0.5,
-            layer_rate=2e-3,
-            adam=True,
-            weight_decay=0.01,
-            averaging=0.99,
+        rules=wide._replace(
+            embedding_rate=0.05, shrink=0.3, layer_rate=2e-3, adam=True, weight_decay=0.01, averaging=0.99
         ),
-        embedding_scale=0.02,
-        refit=rows <= 2_000_000,
+        embedding_scale=0.01,
+        patience=5 if rows <= _MOST_ROWS_TO_REFIT else 3,
+        cut=0.7,
+        l1_per_epoch=True,
         dropout=0.1,
-        hide_rare=1.0,
+        hide_rare=4.0,
         smoothing=1.0,
         ramps=16,
-        pair_term=True,
         even=True,
+        pair_term=True,
+        pair_gain=3.0,
     )

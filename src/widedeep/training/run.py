@@ -22,7 +22,7 @@ from widedeep.model.description import Description
 from widedeep.model.fingerprints import print_tensors
 from widedeep.model.tensors import Tensors, vocabulary_tensors
 from widedeep.network.layout import Layout
-from widedeep.network.weights import initial_weights
+from widedeep.network.weights import initial_weights, open_pair_path
 from widedeep.training.blocks import choose_held_out
 from widedeep.training.checkpoint import Checkpoint
 from widedeep.training.course import steady_noise
@@ -89,7 +89,10 @@ def _train(inputs: Inputs, checkpoint: Checkpoint | None) -> Model:
     )
     encoder = plan.encoder
     names = [" x ".join(cross.features) for cross in encoder.encoding.crosses]
-    say(f"Crosses: {', '.join(names)}" if names else "Crosses: none, so the wide part sees single columns only.")
+    if names and options.parts == "deep" and not recipe.smoothing:
+        say("The model has no wide part, so its `crosses` are not used.")
+    else:
+        say(f"Crosses: {', '.join(names)}" if names else "Crosses: none, so the wide part sees single columns only.")
     dealt = Dealt(inputs, seen, encoder, held_out, threads)
     layout = (
         inherited.layout(encoder) if inherited else plan_layout(encoder, options, recipe, task, dealt.priors.logits())
@@ -97,7 +100,10 @@ def _train(inputs: Inputs, checkpoint: Checkpoint | None) -> Model:
     check_fits(layout, threads)
 
     def fresh_state() -> State:
-        state = State.start(initial_weights(layout, options.seed, recipe.embedding_scale))
+        weights = initial_weights(layout, options.seed, recipe.embedding_scale)
+        if layout.pair_term:
+            open_pair_path(layout, weights.layers, recipe.pair_gain)
+        state = State.start(weights)
         return inherited.fill(state, layout, encoder, recipe.rules) if inherited else state
 
     def first_state() -> State:
@@ -122,6 +128,8 @@ def _train(inputs: Inputs, checkpoint: Checkpoint | None) -> Model:
         dealt.train,
         dealt.valid,
         learn_valid=bool(dealt.valid.rows) and not inputs.valid,
+        timed=bool(options.time),
+        warm=bool(inherited),
         counts=counts,
         fresh_state=fresh_state,
         seed=options.seed,

@@ -25,7 +25,8 @@ from widedeep.network.losses import activate
 _RIDGE = 2.0
 _STEP = 0.7  # of a chosen cross's weights
 _MOST_OUTPUTS = 3
-_MOST_COLUMNS, _HIGHEST_ORDER = 256, 3
+_MOST_CROSSES, _MOST_COLUMNS, _HIGHEST_ORDER = 32, 256, 4
+_LEAST_GAIN = 0.1
 _RESCORED = 12  # candidates, each round
 _SCREENING = 40_000_000  # rows times candidates: more candidates are first tried on fewer rows
 _ITEMS = 1_000_000  # of one list, in the sample
@@ -40,16 +41,9 @@ class _Cells(NamedTuple):
     count: int
 
 
-class Settings(NamedTuple):
-    most: int = 32
-    least_gain: float = 0.5
-    held_gain: float = 0.0
-    first: float = 1.0
-
-
 def search_crosses(
     encoding: Encoding, sample: Block, held_out: np.ndarray, task: Task, offset: Sequence[float],
-    allowed: Sequence[str], given: Sequence[Names], settings: Settings, threads: int,
+    allowed: Sequence[str], given: Sequence[Names], threads: int,
 ) -> list[Names]:  # fmt: skip
     """Crosses of the `allowed` features, best first, beyond those `given`. The sample must be in random order."""
     lengths = (sample.batch.spans[..., 1] - sample.batch.spans[..., 0]).mean(0)
@@ -74,7 +68,7 @@ def search_crosses(
     }
     singles = list((columns | fine).items())
     gains = {name: fit.gains([(cells, None)], rows)[0] for name, cells in singles}
-    for _ in range(2):
+    for _ in range(5):
         for _, cells in sorted(singles, key=lambda single: -gains[single[0]]):
             fit.absorb(cells, None, _STEP)
 
@@ -98,23 +92,23 @@ def search_crosses(
 
     offer(list(combinations(names, 2)), _SCREENING)
     found: list[Names] = []
-    for _ in range(2 * settings.most):
+    for _ in range(2 * _MOST_CROSSES):
         leaders = sorted(pool, key=lambda cross: -pool[cross])[:_RESCORED]
-        if len(found) == settings.most or not leaders or pool[leaders[0]] < settings.least_gain:
+        if len(found) == _MOST_CROSSES or not leaders or pool[leaders[0]] < _LEAST_GAIN:
             break
         pool.update(zip(leaders, fit.gains(list(map(operands, leaders)), fit.rows), strict=True))
         best = max(leaders, key=lambda cross: pool[cross])
         # The best of many candidates gains about log(their count) by luck. A search must beat that once to go on.
-        if pool[best] < (settings.least_gain if found else settings.first * 2 * math.log(1 + len(offered))):
+        if pool[best] < (_LEAST_GAIN if found else 2 * math.log(1 + len(offered))):
             if not found and max(pool.values()) == pool[best]:
                 break
             continue
         del pool[best]
-        if cells := fit.absorb(*operands(best), _STEP, settings.held_gain):
+        if cells := fit.absorb(*operands(best), _STEP, checked=True):
             found.append(best)
             if len(best) < _HIGHEST_ORDER:
                 parents[best] = cells
-                offer([(*best, name) for name in names if name not in best], _SCREENING // settings.most)
+                offer([(*best, name) for name in names if name not in best], _SCREENING // _MOST_CROSSES)
     return found
 
 
@@ -152,13 +146,13 @@ class _Fit:
         together(score, parts)
         return gains
 
-    def absorb(self, first: _Cells, second: _Cells | None, share: float, held_gain: float = -math.inf) -> _Cells | None:
-        """Add a share of the candidate's weights, unless held-out rows would gain too little. Return its cells."""
+    def absorb(self, first: _Cells, second: _Cells | None, share: float, checked: bool = False) -> _Cells | None:
+        """Add a share of the candidate's weights, and return its cells. If `checked`, only where held-out rows gain."""
         total = self._logits.shape[1]
         count, _ = self._try(0, first, second, self.rows, total)
         _, cells, _, steps = self._buffers[0]
         held, slopes = share * steps[:, self.rows :], self._slopes[:, self.rows :]
-        if held.size and -(held * (slopes[..., 0] + held * slopes[..., 1] / 2)).sum() <= held_gain:
+        if checked and held.size and -(held * (slopes[..., 0] + held * slopes[..., 1] / 2)).sum() <= 0:
             return None
         self._logits += share * steps
         self._differentiate()
@@ -183,7 +177,7 @@ def _try(
     first: _Cells, second: _Cells, slopes: Floats, fitted: int, rows: int, fitted_entries: int, entries: int,
     slots: Indices, cells: Ids, sums: Floats, steps: Floats,
 ) -> tuple[int, float]:  # fmt: skip
-    """Cross two columns into `cells`, and put each row's change of logit in `steps`. Return the cells' count and gain."""
+    """Cross two columns into `cells`, and put the rows' changes of logit in `steps`. Return cell count and gain."""
     count = first.count * second.count
     if count <= entries:
         for entry in range(entries):

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 
 from widedeep.model.description import Check
+from widedeep.network.layout import Layout
 from widedeep.network.optimisers import Moments, new_moments
-from widedeep.network.weights import Weights
+from widedeep.network.weights import Weights, layer_views
 
 
 class Position(msgspec.Struct):
@@ -39,6 +40,12 @@ class State:
         arrays = self.weights._asdict() | self.moments._asdict()
         del arrays["statistics"]
         return arrays
+
+    def add_to_bias(self, layout: Layout, shift: np.ndarray) -> None:
+        if not layout.layers:
+            self.weights.wide[0] += shift
+        for layers in (self.weights.layers, self.moments.layer_average) if layout.layers else ():
+            layer_views(layout, layers)[-1][1][:] += shift
 
     def keep_as_best(self, loss: float) -> None:
         position = self.position

@@ -48,6 +48,7 @@ class Statistics:
     def __init__(self, layout: Layout, edges: Doubles | None, smoothing: float, seed: int, threads: int) -> None:
         """`edges` are from `period_edges`, for a log with times."""
         self._layout, self._edges, self._seed, self._threads = layout, edges, seed, min(threads, cores())
+        self._draw = 0
         self.by_time = edges is not None
         self.fold_count = FOLDS if edges is None else len(edges) + 1
         self._slots = wire(layout, False).counted
@@ -70,19 +71,20 @@ class Statistics:
         self.earlier = np.zeros((0, width), np.float32)
         """Totals from data before this, which every fold sees."""
 
-    def folds(self, targets: Targets, draw: int) -> Ids:
+    def folds(self, targets: Targets) -> Ids:
         if self._edges is None:
-            return (draws(targets.serials, self._seed, 3, draw) * FOLDS).astype(np.int32)
+            return (draws(targets.serials, self._seed, 3, self._draw) * FOLDS).astype(np.int32)
         return np.searchsorted(self._edges, targets.times, "right").astype(np.int32)
 
     def count(self, blocks: Iterable[Block], draw: int) -> None:
         """Start again from these rows. `draw` picks one of the ways to deal them into folds."""
+        self._draw = draw
         if not len(self._slots):
             return
         sums, threads = self.by_fold.reshape(len(self.totals), self.fold_count, -1), self._threads
         sums[:] = 0
         for batch, targets in blocks:
-            _add_block(sums, self._slots, batch, self._residuals(targets), self.folds(targets, draw), threads)
+            _add_block(sums, self._slots, batch, self._residuals(targets), self.folds(targets), threads)
         rule = self._priors, self._smoothing, self._layout.task != "regression", self.by_time
         together(partial(_finish, sums, self.earlier, self.totals, self.overall, *rule, threads), threads)
 
