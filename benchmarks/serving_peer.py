@@ -2,12 +2,15 @@
 
 import json
 import os
+import socket
+import sys
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
+import uvicorn
 from fastapi import FastAPI, Response
 from pydantic import BaseModel
 
@@ -36,3 +39,9 @@ async def rank(request: Request) -> Response:
     scores = session.run(None, {"ids": ids})[0][:, 0]
     ranking = [{"index": i, "score": float(scores[i])} for i in np.argsort(-scores)[: request.k].tolist()]
     return Response(json.dumps({"ranking": ranking}), media_type="application/json")
+
+
+if __name__ == "__main__":
+    # One worker. Uvicorn's own workers share a socket, on which one of them often takes every connection.
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[-1])), reuse_port=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])

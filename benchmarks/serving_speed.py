@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -50,22 +50,26 @@ def ask(port: int, body: str) -> dict:
 
 
 @contextmanager
-def running(command: list, folder: Path, body: str) -> Iterator[int]:
+def running(commands: list[list], folder: Path, body: str) -> Iterator[int]:
     """Yield the port of a server that has answered."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", *command, "--port", str(port), "--workers", str(WORKERS)]
-    with subprocess.Popen(command, env=os.environ | {"PEER_FOLDER": str(folder)}) as server:
-        try:
-            while server.poll() is None:
-                with suppress(ConnectionError):
-                    ask(port, body)
-                    break
-                time.sleep(0.1)
-            time.sleep(1)  # for the other workers
-            yield port
-        finally:
-            server.terminate()
+    with ExitStack() as stack:
+        for command in commands:
+            arguments = [sys.executable, *command, "--port", str(port)]
+            server = stack.enter_context(subprocess.Popen(arguments, env=os.environ | {"PEER_FOLDER": str(folder)}))
+            stack.callback(server.terminate)
+        while server.poll() is None:
+            with suppress(ConnectionError):
+                ask(port, body)
+                break
+            time.sleep(0.1)
+        time.sleep(1)  # for the other workers
+        yield port
+
+
+def serve(path: Path, *flags: str) -> list[list]:
+    return [["-m", "widedeep", "serve", path, "--workers", str(WORKERS), *flags]]
 
 
 def start_load(port: int, folder: Path, seconds: int) -> subprocess.Popen:
@@ -91,13 +95,13 @@ def write_peer(model: wd.Model, folder: Path) -> None:
 
 def compare(path: Path, folder: Path, body: str, seconds: int) -> list[list]:
     write_peer(model := wd.load(path), folder)
-    peer = ["uvicorn", "serving_peer:app", "--app-dir", Path(__file__).parent, "--log-level", "error"]
-    servers = {"FastAPI, ONNX Runtime": peer, "widedeep": ["widedeep", "serve", path]}
+    peer = [[Path(__file__).with_name("serving_peer.py")]] * WORKERS
+    servers = {"FastAPI, ONNX Runtime": peer, "widedeep": serve(path)}
     if HAS_BFLOAT16:
-        servers["widedeep, bfloat16"] = [*servers["widedeep"], "--precision", "bfloat16"]
+        servers["widedeep, bfloat16"] = serve(path, "--precision", "bfloat16")
     lines, expected = [], model.rank(**json.loads(body))["score"]
-    for name, command in servers.items():
-        with running(command, folder, body) as port:
+    for name, commands in servers.items():
+        with running(commands, folder, body) as port:
             scores = [place["score"] for place in ask(port, body)["ranking"]]
             np.testing.assert_allclose(scores, expected, atol=1e-2 if "bfloat16" in name else 1e-5)
             figures(start_load(port, folder, 1))
@@ -110,7 +114,7 @@ def swap_under_load(path: Path, folder: Path, body: str) -> list[list]:
     model = wd.load(path)
     model.weights.wide[0] += 0.1
     model.save(other)
-    with running(["widedeep", "serve", live], folder, body) as port:
+    with running(serve(live), folder, body) as port:
         load = start_load(port, folder, 600)
         try:
             for source in [other, path] * (SWAPS // 2):

@@ -109,7 +109,7 @@ class Snapshot(os.PathLike[str]):
                 copy.flush()
                 return cls(path, copy.fileno())
         except OSError as error:
-            raise WideDeepError(f"Cannot copy the model file {path} to a temporary one: {error.strerror}.") from None
+            raise WideDeepError(f"Cannot read or copy the model file {path}: {error.strerror}.") from None
 
     def __fspath__(self) -> str:
         return self._path

@@ -17,7 +17,13 @@ def log(rows, seed):
     a, b, noise = random.integers(8, size=rows), random.integers(8, size=rows), random.logistic(size=rows)
     columns = {"a": a.astype(str), "b": b.astype(str), "x": random.random(rows)}
     return pl.DataFrame(
-        columns | {"y": noise < (a + b - 8) / 2, "spent": a + b + noise, "c": (a + b + noise > 5) + (b > 4) * 1}
+        columns
+        | {
+            "y": noise < (a + b - 8) / 2,
+            "z": noise < a - b,
+            "spent": a + b + noise,
+            "c": (a + b + noise > 5) + (b > 4) * 1,
+        }
     )
 
 
@@ -33,7 +39,7 @@ def trained(path, rows, label="y", **options):
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     variants = {"good": {}, "twin": {"seed": 1}, "poor": {"ignore": "b"}, "shy": {"negatives_kept": 0.7}}
-    variants["numeric"] = {"numeric": "a"}
+    variants |= {"numeric": {"numeric": "a"}, "flipped": {"positive": "false"}, "other": {"label": "z"}}
     return {name: trained(folder / f"{name}.wd", TRAINING, **options) for name, options in variants.items()}
 
 
@@ -68,6 +74,8 @@ def test_an_equal_model_replaces_the_live_one_which_is_kept(models, live):
         ("twin", TRAINING, {}, "trained on"),
         ("twin", pl.concat([HOLDOUT, TRAINING[5000:9000]]), {}, "trained on"),
         ("numeric", HOLDOUT, {}, "requests that the live model accepts"),
+        ("flipped", HOLDOUT, {}, "positive class"),
+        ("other", HOLDOUT, {}, "cannot be compared"),
         ("twin", HOLDOUT, {"max_latency": 0}, "`max_latency`"),
     ],
 )

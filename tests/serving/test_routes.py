@@ -1,4 +1,8 @@
+import json
+import subprocess
+import sys
 import time
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -30,7 +34,12 @@ def test_the_model_and_the_api_describe_its_columns(server):
     api = server.ask("/openapi.json")[1]
     assert set(api["components"]["schemas"]["Row"]["required"]) == ROW.keys()
     assert "/v1/recommend" not in api["paths"]
-    pytest.importorskip("openapi_spec_validator").validate(api)
+
+
+@pytest.mark.skipif(not find_spec("openapi_spec_validator"), reason="needs openapi-spec-validator")
+def test_the_description_is_valid_openapi(server, tmp_path):
+    (tmp_path / "openapi.json").write_text(json.dumps(server.ask("/openapi.json")[1]))
+    subprocess.run([sys.executable, "-m", "openapi_spec_validator", tmp_path / "openapi.json"], check=True)
 
 
 @pytest.mark.parametrize(

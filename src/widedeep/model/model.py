@@ -178,7 +178,7 @@ class Model:
 
     def with_tables(self, user_table: Data | None = None, item_table: Data | None = None) -> "Model":
         """A copy of this model with fresh side tables, which needs no retraining."""
-        tables, paths = {table.key: table for table in self.parser.side_tables}, []
+        tables, paths = {table.key: table for table in self.parser.side_tables}, list[Path]()
         for option, key, given in (("user", self.options.user, user_table), ("item", self.options.item, item_table)):
             if given is None:
                 continue
@@ -304,7 +304,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, precision:
 
 def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int, precision: Precision) -> Model:
     description = msgspec.json.decode(described, type=Description)
-    tensors = {name: np.require(array, requirements="CW") for name, array in tensors.items()}
+    tensors = {name: np.require(array, requirements=["C", "W"]) for name, array in tensors.items()}
     archive = {name: array for name, array in tensors.items() if is_archived(name)}
     return Model(
         description, *unpack(description, tensors), archive.copy, mode=mode, threads=threads, precision=precision

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widedeep.errors import WideDeepError
+from widedeep.features.labels import Labels
 from widedeep.features.schema import Feature
 from widedeep.model import Model
 
@@ -37,6 +38,8 @@ def dry_run(model: Any, live: Any = None) -> float:
     if live is not None:
         if (own := _outputs(model)) != (expected := _outputs(live)):
             raise WideDeepError(f"It gives {own}, and callers of the live model expect {expected}.")
+        if isinstance(model, Model) and _swaps_classes(model.description.labels, live.description.labels):
+            raise WideDeepError("Its positive class is the live model's negative one. Train it with `positive`.")
         try:
             _try_requests(model, live)
         except WideDeepError as error:
@@ -78,6 +81,11 @@ def _outputs(model: Any) -> str:
         return "recommendations"
     labels = model.description.labels
     return f"{labels.task} scores" + (f" for {', '.join(labels.names)}" if labels.outputs > 1 else "")
+
+
+def _swaps_classes(new: Labels, live: Labels) -> bool:
+    pairs = zip(new.codes, live.codes, strict=False)
+    return any(code != theirs.get(value, code) for ours, theirs in pairs for value, code in ours.items())
 
 
 def _rows(columns: Columns, count: int) -> list[dict[str, Any]]:

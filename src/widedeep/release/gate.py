@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 import widedeep as wd
-from widedeep.config import Reading
+from widedeep.config import Reading, parse_as
 from widedeep.data.output import atomic_write, check_output, mode_of
 from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
+from widedeep.features.cells import match_columns
 from widedeep.features.keys import MISSING
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.metrics import row_log_losses
@@ -30,7 +31,7 @@ from widedeep.release.comparison import (
 )
 from widedeep.release.dry_run import REQUEST_ROWS
 from widedeep.release.dry_run import dry_run as run_dry
-from widedeep.release.margins import Margins, parse_margins
+from widedeep.release.margins import Margins
 from widedeep.store import Snapshot
 
 _MOST_SEEN = 0.01  # rows can repeat by chance
@@ -62,7 +63,7 @@ def promote(
 
     The options are the margins, and how to read `data`. With `dry_run`, only say what would happen.
     """
-    margins, live = parse_margins(options), Path(live)
+    margins, live = parse_as(Margins, options), Path(live)
     previous = live.with_name(f"{live.stem}.previous{live.suffix}")
     check_output(live, [Path(new)])
     if not Path(new).is_file():
@@ -144,6 +145,11 @@ def _need(size: float, what: str) -> None:
 
 def _compare_scores(new: Model, live: Model, source: Source, margins: Margins) -> Iterator[Comparison]:
     labels, options = new.description.labels, msgspec.structs.replace(new.options, time=None)
+    if len(match_columns(labels.columns, live.description.labels.columns)) < len(labels.columns):
+        raise _Failed(
+            f"It predicts {', '.join(labels.columns)} and the live model {', '.join(live.description.labels.columns)}, "
+            "so they cannot be compared. If that is meant, copy the file into place."
+        )
     frames = open_for(source, new.parser, options.label, target_columns(options))
     parts = [read_targets(frame, labels, options, 0) for frame in frames]
     targets = parts[0].join(parts)

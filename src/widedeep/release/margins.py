@@ -1,11 +1,10 @@
 """How much worse than the live model a new one may be."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from widedeep.config import Reading, about
-from widedeep.errors import WideDeepError
 
 _Margin = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
@@ -16,10 +15,3 @@ class Margins(Reading, kw_only=True, frozen=True):
     calibration_margin: Annotated[_Margin, about("How much further mean score over rate may lie from 1.")] = 0.05
     ndcg_margin: Annotated[_Margin, about("How far a recommender's NDCG may fall.")] = 0.005
     max_latency: Annotated[_Margin, about("The most milliseconds that a request of 100 rows may take.")] = 250.0
-
-
-def parse_margins(given: dict[str, Any]) -> Margins:
-    try:
-        return msgspec.convert(given, Margins)
-    except msgspec.ValidationError as error:
-        raise WideDeepError(f"Bad option: {str(error).replace('`$.', '`')}.") from None

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
@@ -29,13 +29,6 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=
     max_body: Annotated[Count, about("The most bytes in a request.")] = 8 << 20
     max_rows: Annotated[Count, about("The most rows or candidates in a request.")] = 10_000
     max_pending: Annotated[Count, about("The most requests that a worker holds. Others get 503.")] = 256
-
-
-def parse_settings(given: dict[str, Any]) -> Settings:
-    try:
-        return msgspec.convert(given, Settings)
-    except msgspec.ValidationError as error:
-        raise WideDeepError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
 
 
 def is_loopback(host: str) -> bool:

@@ -5,9 +5,10 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,12 @@ from typing import Any
 import msgspec
 
 import widedeep as wd
+from widedeep.config import parse_as
 from widedeep.errors import WideDeepError, needing
 from widedeep.kernels.threads import cores
 from widedeep.messages import say
 from widedeep.release.dry_run import dry_run
-from widedeep.serving.settings import Settings, parse_settings, read_api_key
+from widedeep.serving.settings import Settings, read_api_key
 from widedeep.store import Snapshot
 
 _POLL_SECONDS = 0.1
@@ -29,28 +31,41 @@ def serve(path: str | os.PathLike[str], **options: Any) -> None:
     """Answer requests until SIGTERM or Ctrl-C. Call it once, from a process's main thread."""
     if os.name != "posix":
         raise WideDeepError("The server needs Linux or macOS. On Windows, run it in WSL or a container.")
-    settings = parse_settings(options)
+    settings = parse_as(Settings, options)
     settings = msgspec.structs.replace(settings, threads=settings.threads or max(cores() // settings.workers, 1))
     api_key = read_api_key(settings)
-    with _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="widedeep-metrics-") as metrics:
+    with ExitStack() as stack, tempfile.TemporaryDirectory(prefix="widedeep-metrics-") as metrics:
+        listeners = _bind(settings, stack)
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            _Supervisor(os.fspath(path), settings, api_key, listener).run()
+            _Supervisor(os.fspath(path), settings, api_key, listeners).run()
 
 
-def _bind(settings: Settings) -> socket.socket:
-    """The port is taken at once, but refuses connections until a warm worker listens."""
-    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
-    try:
+def _bind(settings: Settings, stack: ExitStack) -> list[socket.socket]:
+    """A socket for each worker. The port refuses connections until a warm worker listens.
+
+    On one socket, whichever worker wakes first takes a whole burst of connections, and keeps them. Linux spreads
+    connections over sockets that share a port; other systems do not, so there the workers share one.
+    """
+
+    def bound(port: int, shared: bool) -> socket.socket:
+        listener = stack.enter_context(socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((settings.host, settings.port))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
+        listener.bind((settings.host, port))
+        return listener
+
+    try:
+        first = bound(settings.port, False)  # fails if another server has the port, even one that would share it
+        if settings.workers == 1 or sys.platform != "linux":
+            return [first] * settings.workers
+        with first:
+            return [bound(first.getsockname()[1], True) for _ in range(settings.workers)]
     except (OSError, TypeError) as error:
-        listener.close()
         raise WideDeepError(
             f"Cannot listen on {settings.host}, port {settings.port} ({error}). Choose another --host or --port."
         ) from None
-    return listener
 
 
 class _Worker:
@@ -74,11 +89,11 @@ class _Worker:
 
 
 class _Supervisor:
-    def __init__(self, path: str, settings: Settings, api_key: bytes | None, listener: socket.socket) -> None:
+    def __init__(self, path: str, settings: Settings, api_key: bytes | None, listeners: list[socket.socket]) -> None:
         with needing("serve"):
             from widedeep.serving import monitoring, worker
-        self._path, self._settings, self._listener, self._monitoring = path, settings, listener, monitoring
-        self._start_worker = lambda: _Worker(worker.work, path, settings, api_key, listener)
+        self._path, self._settings, self._listeners, self._monitoring = path, settings, listeners, monitoring
+        self._start_worker = lambda place: _Worker(worker.work, path, settings, api_key, listeners[place])
         self._workers: list[_Worker] = []
         self._model: Any = None
         self._snapshot: Snapshot
@@ -88,11 +103,11 @@ class _Supervisor:
 
     def run(self) -> None:
         try:
-            for _ in range(self._settings.workers):
-                self._workers.append(self._start_worker())
+            for place in range(self._settings.workers):
+                self._workers.append(self._start_worker(place))
             if not self._hand_over(self._workers):
                 raise WideDeepError("A worker failed to start. Its error is above.")
-            host, port = self._listener.getsockname()[:2]
+            host, port = self._listeners[0].getsockname()[:2]
             address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             say(f"Serving {self._path}, version {self._snapshot.version}, at http://{address}")
             seen = self._tried
@@ -144,7 +159,7 @@ class _Supervisor:
             if not worker.process.is_alive():
                 say(f"A worker ended with status {worker.process.exitcode}. Starting another.")
                 self._monitoring.mark_process_dead(worker.process.pid)
-                self._workers[place] = self._start_worker()
+                self._workers[place] = self._start_worker(place)
                 if self._hand_over([self._workers[place]]):
                     say("The new worker is ready.")
 
@@ -152,7 +167,8 @@ class _Supervisor:
         """Workers finish the requests that they hold."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-        self._listener.close()
+        for listener in self._listeners:
+            listener.close()
         for worker in self._workers:
             worker.process.terminate()
         for worker in self._workers:
