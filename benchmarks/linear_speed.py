@@ -1,6 +1,6 @@
 """From a text file to a saved linear model in one epoch, whole process, beside Vowpal Wabbit. The rows are simulated.
 
-python benchmarks/linear_speed.py [--rows 3000000]        (pip install vowpalwabbit)
+python benchmarks/linear_speed.py [--rows 5000000]        (pip install vowpalwabbit)
 """
 
 import argparse
@@ -18,8 +18,7 @@ from widedeep.cli.display import table
 from widedeep.metrics import auc
 
 TEST_ROWS = 200_000
-# Vowpal Wabbit's default rate is too low for these rows, and its default 18 bits too few. It gets the best of these.
-PEER_RATES = (0.02, 0.05, 0.1)
+RATES = (0.05, 0.1, 0.2)  # of FTRL. Each side gets its best. Vowpal Wabbit gets 22 bits, as its default 18 are too few.
 
 
 def write_both(frame: pl.DataFrame, stem: Path) -> None:
@@ -31,7 +30,7 @@ def write_both(frame: pl.DataFrame, stem: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rows", type=int, default=5_000_000)
     rows = parser.parse_args().rows
     frame = as_frame(*simulate(SHAPES["medium"], rows + TEST_ROWS)).with_columns(pl.exclude("label").cast(pl.String))
     labels, columns = frame["label"][rows:].to_numpy(), ",".join(frame.columns[:-1])
@@ -40,10 +39,24 @@ def main() -> None:
         write_both(frame[:rows], folder / "train")
         write_both(frame[rows:], folder / "test")
         del frame
-        linear = "--label label --preset paper --parts wide --epochs 1 --valid-fraction 0 --categorical".split()
+        linear = [
+            "--label",
+            "label",
+            "--preset",
+            "paper",
+            "--parts",
+            "wide",
+            "--epochs",
+            "1",
+            "--valid-fraction",
+            "0",
+            "--categorical",
+        ]
         ours, theirs = [], []
-        for rate in PEER_RATES:
-            seconds = widedeep("train", folder / "train.csv", *linear, columns, "-o", folder / "model.wd").seconds
+        for rate in RATES:
+            seconds = widedeep(
+                "train", folder / "train.csv", *linear, columns, "--wide-rate", rate, "-o", folder / "model.wd"
+            ).seconds
             ours.append((seconds, wd.load(folder / "model.wd").evaluate(folder / "test.csv")["auc"]))
             peer, model = ("-m", "vowpalwabbit", "--quiet"), folder / "model.vw"
             settings = f"--ftrl --ftrl_alpha {rate} -b 22 --loss_function logistic".split()

@@ -29,7 +29,7 @@ class Vocabulary(NamedTuple):
         entries = np.concatenate([[0], entries])
         counts = self.counts[entries]
         counts[0] += self.counts.sum() - counts.sum()
-        return Vocabulary(self.keys[entries], counts, self.names.gather(entries))
+        return Vocabulary(self.keys[entries], counts, self.names.rechunk().gather(entries))
 
     def names_as_bytes(self) -> np.ndarray:
         buffer = io.BytesIO()
@@ -76,7 +76,7 @@ class Counter:
 
     def merge(self, other: Vocabulary) -> None:
         """Add what another counter held."""
-        places = self.add(other.keys, other.names.gather)
+        places = self.add(other.keys, other.names.rechunk().gather)
         self._counts[places] += other.counts - 1
 
     def credit(self, waiting: Waiting) -> Waiting:

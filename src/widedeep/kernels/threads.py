@@ -70,12 +70,15 @@ def together(work: Callable[[int], object], count: int) -> None:
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map`, in order, with up to `threads` items in progress at once."""
+    """`map`, in order, with about `threads` items in progress at once."""
+    if min(threads, cores()) == 1:
+        yield from map(work, items)
+        return
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(_submit(work, item))
-            if len(pending) >= min(threads, cores()):
+            if len(pending) > min(threads, cores()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

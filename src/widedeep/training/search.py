@@ -27,6 +27,7 @@ _STEP = 0.7  # of a chosen cross's weights
 _MOST_OUTPUTS = 3
 _MOST_CROSSES, _MOST_COLUMNS, _HIGHEST_ORDER = 32, 256, 4
 _LEAST_GAIN = 0.1
+_MOST_REFUSED = 8  # by the held-out rows. Noise passes them half of the time, so this also bounds the false finds
 _RESCORED = 12  # candidates, each round
 _SCREENING = 40_000_000  # rows times candidates: more candidates are first tried on fewer rows
 _ITEMS = 1_000_000  # of one list, in the sample
@@ -92,9 +93,10 @@ def search_crosses(
 
     offer(list(combinations(names, 2)), _SCREENING)
     found: list[Names] = []
+    refused = 0
     for _ in range(2 * _MOST_CROSSES):
         leaders = sorted(pool, key=lambda cross: -pool[cross])[:_RESCORED]
-        if len(found) == _MOST_CROSSES or not leaders or pool[leaders[0]] < _LEAST_GAIN:
+        if len(found) == _MOST_CROSSES or refused == _MOST_REFUSED or not leaders or pool[leaders[0]] < _LEAST_GAIN:
             break
         pool.update(zip(leaders, fit.gains(list(map(operands, leaders)), fit.rows), strict=True))
         best = max(leaders, key=lambda cross: pool[cross])
@@ -109,6 +111,8 @@ def search_crosses(
             if len(best) < _HIGHEST_ORDER:
                 parents[best] = cells
                 offer([(*best, name) for name in names if name not in best], _SCREENING // _MOST_CROSSES)
+        else:
+            refused += 1
     return found
 
 

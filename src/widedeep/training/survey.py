@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from widedeep.batch import Indices, Keyed, Targets, compact, span_positions
+from widedeep.batch import Doubles, Indices, Keyed, Targets, compact, span_positions
 from widedeep.config import Names, Options
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features.labels import LabelCounter, Labels
@@ -23,7 +24,10 @@ from widedeep.model.fingerprints import labelled_rows
 from widedeep.training.inheritance import Inheritance
 from widedeep.training.spool import Spool, size_of
 
-_SAMPLE_ROWS, _SAMPLE_BYTES = 200_000, 100e6
+_SAMPLE_ROWS, _SAMPLE_BYTES = (
+    {"auto": 200_000, "paper": 50_000},
+    100e6,
+)  # the search for crosses needs more than bins do
 
 
 class Chunk(NamedTuple):
@@ -75,7 +79,7 @@ def survey(
     if inherited:
         inherited.seed_values(census)
         frames = inherited.new_only(frames)
-    label_counter, sampler = LabelCounter(options), _Sampler(options.seed)
+    label_counter, sampler = LabelCounter(options), _Sampler(_SAMPLE_ROWS[options.preset], options.seed)
     chunks, rows = Spool[Chunk](options.memory * 1e9 / 2), 0
     places = {f.name: (place, f) for kind in (schema.categories, schema.lists) for place, f in enumerate(kind)}
 
@@ -120,27 +124,38 @@ def vocabulary_groups(schema: Schema, options: Options) -> tuple[Names, ...]:
 class _Sampler:
     """Keeps the rows with the smallest hashes, which makes a uniform sample however the data is cut or sorted."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed, self._bar = seed, 1.0
-        self._parts: list[Chunk] = []
+    def __init__(self, rows: int, seed: int) -> None:
+        self._rows, self._seed, self._bar = rows, seed, 1.0
+        self._parts: list[tuple[Chunk, Doubles]] = []
 
     def add(self, chunk: Chunk) -> None:
-        if self._bar < 1:
-            chunk = _take(chunk, np.flatnonzero(draws(chunk.serials, self._seed, 1) <= self._bar))
-        self._parts.append(chunk)
-        if self._fullness() > 1.5:
-            self._parts = [self.sample()]
-            self._bar = draws(self._parts[0].serials[-1:], self._seed, 1)[0]
+        part = self._under_bar(chunk, draws(chunk.serials, self._seed, 1))
+        if len(part[1]) or not self._parts:
+            self._parts.append(part)
+        if self._fullness() > 2:
+            self._thin()
 
     def sample(self) -> Chunk:
-        keyed, frames, serials = zip(*self._parts, strict=True)
+        self._thin()
+        chunks, hashes = zip(*self._parts, strict=True)
+        keyed, frames, serials = zip(*chunks, strict=True)
         whole = Chunk(Keyed.join(keyed), pl.concat(frames, how="vertical_relaxed"), np.concatenate(serials))
-        order = np.argsort(draws(whole.serials, self._seed, 1))
-        return _take(whole, order[: max(int(len(order) / max(self._fullness(), 1)), 2)])
+        return _take(whole, np.argsort(np.concatenate(hashes)))
+
+    def _thin(self) -> None:
+        if self._fullness() > 1:
+            hashes = np.concatenate([hashes for _, hashes in self._parts])
+            kept = int(len(hashes) / self._fullness())
+            self._bar = np.partition(hashes, kept)[kept]
+            self._parts = [part for part in starmap(self._under_bar, self._parts) if len(part[1])]
+
+    def _under_bar(self, chunk: Chunk, hashes: Doubles) -> tuple[Chunk, Doubles]:
+        kept = np.flatnonzero(hashes <= self._bar)
+        return (chunk, hashes) if len(kept) == len(hashes) else (_take(chunk, kept), hashes[kept])
 
     def _fullness(self) -> float:
-        rows, size = sum(len(part.serials) for part in self._parts), size_of(tuple(self._parts))
-        return max(rows / _SAMPLE_ROWS, size / _SAMPLE_BYTES)
+        rows = sum(len(hashes) for _, hashes in self._parts)
+        return max(rows / self._rows, size_of(tuple(self._parts)) / _SAMPLE_BYTES)
 
 
 def _take(chunk: Chunk, rows: Indices) -> Chunk:
