@@ -43,7 +43,10 @@ class Fit:
                 targets.append(block.targets.take(rows))
         self.logits, joined = np.concatenate(logits), Targets.join(targets)
         labels = joined.labels == np.arange(layout.outputs) if layout.task == "multiclass" else joined.labels
-        self._labels, self._weights = np.nan_to_num(labels), joined.weights[:, None] * ~np.isnan(labels)
+        self._labels, self._weights = (
+            np.nan_to_num(labels).astype(np.float32),
+            joined.weights[:, None] * ~np.isnan(labels),
+        )
 
     def check(self) -> None:
         constant = np.broadcast_to(np.array(self._layout.offset, np.float32), self.logits.shape)
