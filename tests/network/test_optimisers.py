@@ -63,7 +63,7 @@ def step_all(weights, moments, totals, gradients, rarity, rules):
 
 def test_the_kernels_match_tensorflow():
     weights = Weights(*(np.zeros(shape, np.float32) for shape in ((1, 5), (1, 5), 16, (0, 0))))
-    moments, totals, gradients = new_moments(weights), new_row_sums(1, 1, 5), np.zeros((1, 16), np.float32)
+    moments, totals, gradients = new_moments(weights), new_row_sums(1, 1, 1, 5), np.zeros((1, 16), np.float32)
     totals.sizes[0, 0] = 1
     for gradient, ftrl, adagrad in zip(GRADIENTS, FTRL, ADAGRAD, strict=True):
         totals.sums[0, 0] = gradients[0, :5] = gradient

@@ -15,7 +15,7 @@ from widedeep.kernels.jit import routine
 from widedeep.kernels.vector import FLOATS, LANES, WORD, Arguments, call, fetch, instruction, spread
 
 _FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-_WIDE_REGISTERS = "+avx512f" in _FEATURES
+WIDE_REGISTERS = "+avx512f" in _FEATURES
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 
 ROW_STEP = 8
@@ -23,8 +23,8 @@ ROW_STEP = 8
 
 # (rows, vectors) of the main tile and of the one for left-over columns: their sums, the loads and one broadcast
 # must all fit in the registers.
-_ROWS, _VECTORS = (4, 4) if _WIDE_REGISTERS else (4, 1)
-_EDGE_ROWS = 8 if _WIDE_REGISTERS else 4
+_ROWS, _VECTORS = (4, 4) if WIDE_REGISTERS else (4, 1)
+_EDGE_ROWS = 8 if WIDE_REGISTERS else 4
 
 Operand = tuple[int, int, int]
 """An address; the words from one row (left) or strip of 16 columns (right) to the next; the words per step of depth."""

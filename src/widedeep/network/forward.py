@@ -82,6 +82,15 @@ def embedding_sums(embedded: Indices, carry: Floats, inputs: Floats, row: int, s
 
 
 @inline
+def add_pair_term(wiring: Wiring, carry: Floats, inputs: Floats, rows: int, dim: int) -> None:
+    share = float32(0.5 * dim / wiring.pair_column)
+    for row in range(rows if wiring.pair_column >= 0 else 0):
+        for step in range(0, dim, LANES):
+            total, squares = embedding_sums(wiring.embedded, carry, inputs, row, step, dim - step)
+            store(inputs, (row, wiring.pair_column + step), share * (total * total - squares), dim - step)
+
+
+@inline
 def put_rows(
     across: Floats, down: Floats, row: int, column: int, down_column: int, upper: float, lower: float, paired: bool
 ) -> None:
@@ -119,13 +128,9 @@ def run_layers(
     if len(wiring.layers) == 0:
         return
     inputs, sums, across, kept = work.inputs[lane], work.sums[lane], work.across[lane], work.kept[lane]
-    height, paired, dim = whole_steps(len(rows)), wiring.paired, weights.embeddings.shape[1]
-    if wiring.pair_column >= 0 and not context:
-        share = float32(0.5 * dim / wiring.pair_column)
-        for row in range(len(rows)):
-            for step in range(0, dim, LANES):
-                total, squares = embedding_sums(wiring.embedded, carry, inputs, row, step, dim - step)
-                store(inputs, (row, wiring.pair_column + step), share * (total * total - squares), dim - step)
+    height, paired = whole_steps(len(rows)), wiring.paired
+    if not context:
+        add_pair_term(wiring, carry, inputs, len(rows), weights.embeddings.shape[1])
     for row in range(0, height, 2):
         for run in range(len(wiring.runs)):
             for column in range(wiring.runs[run, 0], wiring.runs[run, 1], LANES):

@@ -12,31 +12,43 @@ from numba import float32, uint32, uint64
 from widedeep.batch import UNKNOWN, Batch, Floats, Ids, Indices
 from widedeep.kernels.hashing import combine, uniform
 from widedeep.kernels.jit import inline, routine
-from widedeep.kernels.keytable import AHEAD, slot_count
+from widedeep.kernels.keytable import AHEAD
 from widedeep.kernels.vector import LANES, aligned_zeros, load, padded, prefetch, store
 from widedeep.network.wiring import ID, LIST, NUMBER, Noise
 
 EMBEDDINGS, WIDE, STATISTICS = range(3)
-_EMPTY = -1
+_LAST_STAMP = 1 << 30
 
 
 class RowSums(NamedTuple):
-    """Gradients summed by table row. Each lane has two: what its rows touched, and then the rows that it updates."""
+    """Gradients summed by table row. Each lane has two sets: what its rows touched, and the rows that it updates.
 
-    slots: Ids  # [2 * lanes, power of two, 2]: a hash table of (table row, place)
+    A row's stamp is its place in the set, plus a floor that rises with each step. So no step has to clear the stamps.
+    """
+
+    stamps: Ids  # [lanes + 1, table rows]. The second sets share the last, since no two hold the same row.
     rows: Ids  # [2 * lanes, room]: the table row at each place
     sums: Floats  # [2 * lanes, room, width]
-    sizes: Indices  # [2 * lanes, 16]: places in use, and the hash table's mask
+    sizes: Indices  # [2 * lanes, 16]: places in use, and the floor
 
 
-def new_row_sums(lanes: int, room: int, width: int) -> RowSums:
-    room = padded(room + 1)
-    return RowSums(
-        aligned_zeros(2 * lanes, slot_count(room), 2, dtype=np.int32),
+def new_row_sums(lanes: int, touches: int, table_rows: int, width: int) -> RowSums:
+    room = padded(min(touches, table_rows) + 1)
+    totals = RowSums(
+        aligned_zeros(lanes + 1, padded(table_rows), dtype=np.int32),
         aligned_zeros(2 * lanes, room, dtype=np.int32),
         aligned_zeros(2 * lanes, room, width),
         aligned_zeros(2 * lanes, 16, dtype=np.int64),
     )
+    totals.sizes[:, 1] = 1
+    return totals
+
+
+def rewind(totals: RowSums) -> int:
+    """Lower the floors if they have grown high. Return how many steps can be taken before the next call."""
+    if totals.sizes[:, 1].max() > _LAST_STAMP // 2:
+        totals.stamps[:], totals.sizes[:, 0], totals.sizes[:, 1] = 0, 0, 1
+    return _LAST_STAMP // totals.rows.shape[1]
 
 
 @routine
@@ -92,8 +104,10 @@ def _touch(touches: Ids, scales: Floats, place: int, table_row: int, row: int, c
 
 @inline
 def prefetch_row(table: Floats, row: int) -> None:
-    for column in range(0, table.shape[1], LANES):
-        prefetch(table, (row, column))
+    prefetch(table, (row, 0))
+    if table.shape[1] > LANES:
+        for column in range(LANES, table.shape[1], LANES):
+            prefetch(table, (row, column))
 
 
 @inline
@@ -102,6 +116,8 @@ def _blend(out: Floats, to: tuple, keep: float, source: Floats, at: tuple, scale
     if width == 1:
         place = uint32(to[0]), uint32(to[1])
         out[place] = keep * out[place] + scale * source[uint32(at[0]), uint32(at[1])]
+    elif width == LANES:
+        store(out, to, keep * load(out, to) + scale * load(source, at))
     else:
         for step in range(0, width, LANES):
             place, count = (to[0], to[1] + step), width - step
@@ -117,36 +133,34 @@ def gather(table: Floats, touches: Ids, scales: Floats, count: int, out: Floats)
         _blend(out, to, float32(1.0), table, at, scales[touch], table.shape[1])
 
 
-@routine
-def clear(totals: RowSums, which: int, room: int) -> None:
-    """Empty one set of sums, using only as much of its hash table as `room` rows need."""
-    size = LANES
-    while size < min(2 * room, totals.slots.shape[1]):
-        size *= 2
-    slots = totals.slots[which]
-    for slot in range(size):
-        slots[slot, 0] = slots[slot, 1] = _EMPTY
-    totals.sizes[which, 0], totals.sizes[which, 1] = 0, size - 1
+@inline
+def clear(totals: RowSums, which: int) -> None:
+    totals.sizes[which, 1] += totals.sizes[which, 0]
+    totals.sizes[which, 0] = 0
 
 
 @routine
 def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: int, gradients: Floats) -> None:
-    """Add each touch's share of `gradients` to the sum for its table row."""
-    slots, rows, sums = totals.slots[which], totals.rows[which], totals.sums[which]
-    size, mask = totals.sizes[which, 0], uint64(totals.sizes[which, 1])
-    for touch in range(count):
-        row = touches[touch, 0]
-        slot = uint64(row) * uint64(0x9E3779B97F4A7C15) >> uint64(32) & mask
-        while (slots[slot, 0] != row) & (slots[slot, 0] != _EMPTY):
-            slot = (slot + uint64(1)) & mask
+    """Add each touch's share of `gradients` to the sum for its table row. The touches are used up.
+
+    Places are found in one pass and added to in another, so that each pass can prefetch for itself.
+    """
+    stamps, rows, sums = totals.stamps[min(which, len(totals.stamps) - 1)], totals.rows[which], totals.sums[which]
+    size, floor, last = totals.sizes[which, 0], totals.sizes[which, 1], uint64(count - 1)
+    for touch in range(uint64(count)):
+        prefetch(stamps, touches[min(touch + uint64(3 * AHEAD), last), 0])
+        row = uint32(touches[touch, 0])
         # Whether a row is new is a coin toss, so it is handled by arithmetic and not by a branch.
-        new = np.int64(slots[slot, 0] == _EMPTY)
-        place = np.int32(slots[slot, 1] + new * (size - _EMPTY))
-        slots[slot, 0], slots[slot, 1], rows[uint32(place)] = row, place, row
-        size += new
-        at = touches[touch, 1], touches[touch, 2]
-        _blend(sums, (place, np.int32(0)), float32(1 - new), gradients, at, scales[touch], sums.shape[1])
+        place = stamps[row] - floor
+        new = place >> 63
+        place += new & size - place
+        stamps[row], rows[uint64(size)], touches[touch, 0] = floor + place, row, 2 * place + 1 + new
+        size -= new
     totals.sizes[which, 0] = size
+    for touch in range(uint64(count)):
+        prefetch_row(sums, touches[min(touch + uint64(AHEAD), last), 0] >> 1)
+        to, at = (touches[touch, 0] >> 1, 0), (touches[touch, 1], touches[touch, 2])
+        _blend(sums, to, float32(touches[touch, 0] & 1), gradients, at, scales[touch], sums.shape[1])
 
 
 @routine
@@ -157,10 +171,7 @@ def collect(totals: RowSums, lane: int, lanes: int, active: int, touches: Ids, s
     """
     if lanes == 1:
         return 0
-    room = 0
-    for source in range(active):
-        room += totals.sizes[source, 0]
-    clear(totals, lanes + lane, room)
+    clear(totals, lanes + lane)
     for source in range(active):
         rows, sums, size = totals.rows[source], totals.sums[source], totals.sizes[source, 0]
         piece = min(len(scales), 512)

@@ -9,7 +9,7 @@ from widedeep.config import Precision
 from widedeep.errors import WideDeepError
 from widedeep.kernels.jit import kernel, routine
 from widedeep.kernels.threads import cores, together
-from widedeep.kernels.tile import _WIDE_REGISTERS, HAS_BFLOAT16
+from widedeep.kernels.tile import HAS_BFLOAT16, WIDE_REGISTERS
 from widedeep.kernels.vector import LANES, aligned_zeros, store
 from widedeep.network.forward import embedding_sums, layer_sizes, pack_band, read_inputs, run_layers
 from widedeep.network.layout import Layout
@@ -49,13 +49,14 @@ def is_paired(precision: Precision) -> bool:
 
 
 class Scorer:
-    def __init__(self, layout: Layout, weights: Weights, paired: bool = False) -> None:
+    def __init__(self, layout: Layout, weights: Weights, paired: bool = False, shortcuts: bool = True) -> None:
+        """The `shortcuts` take some milliseconds to prepare, which a scorer that is used once does not win back."""
         self.layout, self.weights, self._paired = layout, weights, paired
         wiring, self._carry = wire(layout, paired), new_carry(layout)
         self._packed = aligned_zeros(len(weights.layers))
         _pack(wiring.layers, weights.layers, self._packed, paired)
         # The shortcuts pay only with 32 registers of 16 lanes, and not against bfloat16's doubled rate.
-        short = _WIDE_REGISTERS and layout.layers and not paired
+        short = shortcuts and WIDE_REGISTERS and layout.layers and not paired
         self._products = Products(layout, weights, self._packed, new_picks(layout)) if short else None
         self._whole = self._route(wiring)
         self._work_a_row = len(weights.layers) + _WORK_OF_A_SLOT * len(layout.slots)

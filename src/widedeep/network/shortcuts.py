@@ -30,7 +30,7 @@ from widedeep.kernels.vector import (
     spread,
     store,
 )
-from widedeep.network.forward import embedding_sums, layer_sizes, whole_steps
+from widedeep.network.forward import add_pair_term, layer_sizes, whole_steps
 from widedeep.network.layout import Layout
 from widedeep.network.weights import Weights
 from widedeep.network.wiring import CHUNK, FIRST_LAYER, Scratch, Wiring, widest
@@ -222,13 +222,8 @@ def run_short_layers(
     """What `forward.run_layers` does, without noise, in a scratch of one lane."""
     inputs, sums, logits, runs = work.inputs[0], work.sums[0], work.logits[0], shortcuts.runs
     depth, units, start, _ = layer_sizes(wiring.layers, 0)
-    dim = weights.embeddings.shape[1]
-    if wiring.pair_column >= 0 and not context:
-        share = float32(0.5 * dim / wiring.pair_column)
-        for row in range(len(rows)):
-            for step in range(0, dim, LANES):
-                total, squares = embedding_sums(wiring.embedded, carry, inputs, row, step, dim - step)
-                store(inputs, (row, wiring.pair_column + step), share * (total * total - squares), dim - step)
+    if not context:
+        add_pair_term(wiring, carry, inputs, len(rows), weights.embeddings.shape[1])
     for column in range(0, units, LANES):
         bias = load(weights.layers, start + depth * units + column) + load(carry, (FIRST_LAYER, column))
         store(sums, (0, column), float32(not context) * bias)

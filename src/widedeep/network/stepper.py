@@ -13,11 +13,11 @@ import numpy as np
 from widedeep.batch import Batch, Block, Floats, Indices
 from widedeep.kernels.jit import kernel
 from widedeep.kernels.threads import await_phase, claim, cores, finish, new_board, together
-from widedeep.kernels.vector import LANES, aligned_zeros
+from widedeep.kernels.vector import LANES, aligned_zeros, prefetch
 from widedeep.network.backward import Gradients, run_backward, transpose_band
 from widedeep.network.forward import layer_sizes, pack_band, read_inputs, run_layers, whole_steps
 from widedeep.network.layout import Layout
-from widedeep.network.lookups import EMBEDDINGS, WIDE, clear, collect, new_row_sums, scatter
+from widedeep.network.lookups import EMBEDDINGS, WIDE, clear, collect, new_row_sums, rewind, scatter
 from widedeep.network.losses import LOSSES, differentiate
 from widedeep.network.optimisers import Moments, Rules, step_embeddings, step_layers, step_wide
 from widedeep.network.weights import Weights
@@ -35,7 +35,6 @@ class _Job(NamedTuple):
     loss: int
     batch_size: int
     first_step: int
-    lane_touches: int
 
 
 class Stepper:
@@ -64,7 +63,6 @@ class Stepper:
         """Train on these rows of the block, in this order, after `step` earlier steps. Return the summed loss."""
         layout, size = self._layout, self._batch_size
         self._reserve(most_touches(layout, block.batch, order, min(size, len(order))))
-        lane_touches = most_touches(layout, block.batch, order, whole_steps.py_func(-(-size // self._lanes)))
         job = _Job(
             block.batch,
             block.targets.labels,
@@ -73,12 +71,12 @@ class Stepper:
             self._loss,
             size,
             step,
-            lane_touches,
         )
         self._gradients.losses[:] = 0
         done = 0
         while done < len(order):
-            rows = order[done : done + self._steps_a_call * size]
+            steps = min(self._steps_a_call, rewind(self._gradients.embeddings), rewind(self._gradients.wide))
+            rows = order[done : done + steps * size]
             began = time.perf_counter()
             self._call(weights, moments, rules, noise, job._replace(order=rows, first_step=step + done // size))
             pace = -(-len(rows) // size) / (time.perf_counter() - began)
@@ -104,8 +102,8 @@ class Stepper:
         embeddings, wide = (layout.shapes[table] for table in ("embeddings", "wide"))
         self._gradients = Gradients(
             layers=aligned_zeros(lanes, *layout.shapes["layers"]),
-            embeddings=new_row_sums(lanes, min(self._room, embeddings[0]), embeddings[1]),
-            wide=new_row_sums(lanes, min(self._room, wide[0]), wide[1]),
+            embeddings=new_row_sums(lanes, self._room, *embeddings),
+            wide=new_row_sums(lanes, self._room, *wide),
             deltas=aligned_zeros(lanes, CHUNK, widest(layout)),
             losses=aligned_zeros(lanes, 16, dtype=np.float64),
         )
@@ -140,9 +138,12 @@ def _train(
             if phase % 2:
                 mine = rows[lane * share : (lane + 1) * share]
                 for table in range(2):
-                    clear(totals[table], lane, job.lane_touches)
+                    clear(totals[table], lane)
                 for begin in range(0, len(mine), CHUNK):
                     chunk, logits = mine[begin : begin + CHUNK], work.logits[lane]
+                    for row in range(len(chunk)):
+                        prefetch(job.labels, (chunk[row], 0))
+                        prefetch(job.row_weights, chunk[row])
                     read_inputs(wiring, weights, carry, job.batch, chunk, noise, work, lane)
                     run_layers(wiring, weights, packed[0], carry, chunk, noise, work, lane, phase < 0)
                     outputs, dim = weights.wide.shape[1], weights.embeddings.shape[1]
