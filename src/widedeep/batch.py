@@ -84,7 +84,7 @@ class Targets(NamedTuple):
     serials: Indices  # [rows]: the row's place in the data, from which its random draws are hashed
 
     def take(self, rows: Indices) -> "Targets":
-        return Targets(*(array.take(rows, 0) for array in self))
+        return Targets._make(array.take(rows, 0) for array in self)
 
     @staticmethod
     def join(parts: Sequence["Targets"]) -> "Targets":
@@ -138,7 +138,7 @@ def compact(rows: Rows) -> Rows:
 def _join_lists(parts: Sequence[Keyed] | Sequence[Batch]) -> tuple[Indices, NDArray, Floats]:
     starts = np.cumsum([0] + [len(part.items) for part in parts])
     return (
-        np.concatenate([part.spans + start for part, start in zip(parts, starts, strict=False)]),
+        np.concatenate([parts[place].spans + starts[place] for place in range(len(parts))]),
         np.concatenate([part.items for part in parts]),
         np.concatenate([part.item_weights for part in parts]),
     )

@@ -15,7 +15,7 @@ from kernels import test_tile
 from network import test_scorer, test_stepper
 from widedeep.kernels import tile
 
-assert not tile.HAS_BFLOAT16 and not tile._WIDE_REGISTERS
+assert not tile.HAS_BFLOAT16 and not tile.WIDE_REGISTERS
 test_tile.test_product_matches_numpy_and_writes_nothing_else(24, 6, 112, True, True, False)
 for shape in ("paper", "dim 1", "dim 20", "37 classes"):
     test_stepper.test_adam_steps_with_noise_follow_the_reference(shape)

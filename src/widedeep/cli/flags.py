@@ -85,8 +85,9 @@ def _parameter(field: kinds.Field, group: str) -> inspect.Parameter:
         group="Reading files" if field.name in _READING_FIELDS else group,
         negative=() if field.name.startswith("no_") else None,
     )
+    unused = annotation()  # only flags that were given reach a command, but a default must fit its type
     return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=(), annotation=Annotated[annotation, flag]
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=unused, annotation=Annotated[annotation, flag]
     )
 
 

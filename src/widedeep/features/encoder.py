@@ -65,7 +65,7 @@ class Encoder:
 
     def pieces(self, keyed: Keyed) -> Iterator[tuple[slice, Keyed]]:
         """Runs of rows whose crossed lists are few enough to encode at once."""
-        totals = self._cross_items(keyed).cumsum() if len(self._list_crosses) else ()
+        totals = self._cross_items(keyed).cumsum() if len(self._list_crosses) else np.zeros(0)
         if len(totals) == 0 or totals[-1] <= _CROSS_ITEMS_AT_ONCE:
             yield slice(0, keyed.rows), keyed
             return
@@ -74,7 +74,8 @@ class Encoder:
 
     def cross_keys(self, keyed: Keyed) -> dict[int, tuple[Keys, Callable[[Indices], pl.Series]]]:
         """For counting. By table: the keys in these rows, and a function that names those at given positions."""
-        batch, found = self._plain(keyed), {}
+        batch = self._plain(keyed)
+        found: dict[int, tuple[Keys, Callable[[Indices], pl.Series]]] = {}
 
         def name(places: Indices, starts: Indices, positions: Indices) -> pl.Series:
             rows = np.searchsorted(starts, positions, "right") - 1 if len(starts) else positions
@@ -106,7 +107,7 @@ class Encoder:
             Scale(*(tensors[f"{field}/{n}"] for field in Scale._fields)) for n in range(len(encoding.schema.numbers))
         ]
         sound = all(table.dtype == np.uint64 and table.ndim == 1 and table[0] == 0 for table in keys) and all(
-            [(array.dtype, array.shape) for array in scale] == [("f8", (n,)), ("f4", (n + 2,)), ("i4", (n + 2, 2))]
+            [(array.dtype.char, array.shape) for array in scale] == [("d", (n,)), ("f", (n + 2,)), ("i", (n + 2, 2))]
             and 0 <= scale.bins.min() <= scale.bins.max() <= n + 2
             and np.isfinite(scale.scaled).all()
             for scale in scales

@@ -229,10 +229,11 @@ class LabelCounter:
     def freeze(self) -> Labels:
         if not self._rows:
             raise WideDeepError("The data has no rows to learn from. Check the files, and `where` if you gave it.")
-        columns = [_Values(column, tally, self._options.task) for column, tally in self._tallies.items()]
+        given = cast(Task | None, self._options.task)  # a recommender has no labels
+        columns = [_Values(column, tally, given) for column, tally in self._tallies.items()]
         for values in columns:
             values.check_varied()
-        task = cast(Task | None, self._options.task) or self._infer_task(columns)
+        task = given or self._infer_task(columns)
         if self._options.positive is not None and task != "binary":
             raise WideDeepError(f"`positive` is for a binary task, and this one is {task}. Leave one of them out.")
         labels = {"binary": self._binary, "regression": _regression, "multiclass": _multiclass}[task](columns)

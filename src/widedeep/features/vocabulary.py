@@ -123,7 +123,8 @@ class Census:
             kept = kept[np.argsort(-held.counts[kept], kind="stable")]
             admitted = (held.counts[kept] >= min_count) | np.isin(held.keys[kept], self._incumbents[table])
             vocabularies.append(held.take(kept[admitted]))
-            keys, counts = map(np.append, (held.keys[kept[~admitted]], held.counts[kept[~admitted]]), absent[table])
+            keys = np.append(held.keys[kept[~admitted]], absent[table].keys)
+            counts = np.append(held.counts[kept[~admitted]], absent[table].counts)
             remembered = np.flatnonzero(counts >= FORGOTTEN)[: self._budget]
             self.waiting[table] = Waiting(keys[remembered], counts[remembered])
         self.counters = []

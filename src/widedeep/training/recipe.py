@@ -1,6 +1,7 @@
 """The presets: every choice that the options leave open."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from widedeep.config import Options
 from widedeep.errors import WideDeepError
@@ -49,7 +50,9 @@ def with_options(recipe: Recipe, options: Options) -> Recipe:
     if options.precision == "bfloat16" and not can_pair:
         raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
     rates = {"l1": "l1", "learning_rate": "layer_rate", "embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}
-    rules = {rule: float(value) for name, rule in rates.items() if (value := getattr(options, name)) is not None}
+    rules: dict[str, Any] = {
+        rule: float(value) for name, rule in rates.items() if (value := getattr(options, name)) is not None
+    }
     sizes = ("hidden", "embedding_dim", "batch_size", "epochs", "min_count")
     given = {name: value for name in sizes if (value := getattr(options, name)) is not None}
     paired = can_pair and options.precision != "float32"

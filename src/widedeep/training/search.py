@@ -39,7 +39,7 @@ class _Cells(NamedTuple):
 
     cells: Ids
     rows: Ids
-    count: int
+    size: int  # the count of cells
 
 
 def search_crosses(
@@ -73,7 +73,7 @@ def search_crosses(
         for _, cells in sorted(singles, key=lambda single: -gains[single[0]]):
             fit.absorb(cells, None, _STEP)
 
-    names = [name for name in allowed if name in columns and columns[name].count > 1]
+    names = [name for name in allowed if name in columns and columns[name].size > 1]
     names = sorted(names, key=lambda name: -gains[name])[:_MOST_COLUMNS]
     names.sort(key=lambda name: name not in lists)  # a list can only be a cross's first member
     parents: dict[Names, _Cells] = {(name,): columns[name] for name in names}
@@ -106,10 +106,10 @@ def search_crosses(
                 break
             continue
         del pool[best]
-        if cells := fit.absorb(*operands(best), _STEP, checked=True):
+        if crossed := fit.absorb(*operands(best), _STEP, checked=True):
             found.append(best)
             if len(best) < _HIGHEST_ORDER:
-                parents[best] = cells
+                parents[best] = crossed
                 offer([(*best, name) for name in names if name not in best], _SCREENING // _MOST_CROSSES)
         else:
             refused += 1
@@ -182,10 +182,10 @@ def _try(
     slots: Indices, cells: Ids, sums: Floats, steps: Floats,
 ) -> tuple[int, float]:  # fmt: skip
     """Cross two columns into `cells`, and put the rows' changes of logit in `steps`. Return cell count and gain."""
-    count = first.count * second.count
+    count = first.size * second.size
     if count <= entries:
         for entry in range(entries):
-            cells[entry] = first.cells[entry] * second.count + second.cells[uint32(first.rows[entry])]
+            cells[entry] = first.cells[entry] * second.size + second.cells[uint32(first.rows[entry])]
     else:  # number the pairs that occur, by their slots in a hash table
         count = 2
         while count < 2 * entries:
@@ -194,7 +194,7 @@ def _try(
         for slot in range(count):
             slots[slot] = -1
         for entry in range(entries):
-            pair = np.int64(first.cells[entry]) * second.count + second.cells[uint32(first.rows[entry])]
+            pair = np.int64(first.cells[entry]) * second.size + second.cells[uint32(first.rows[entry])]
             place = mix(pair) & mask
             while (slots[place] != pair) & (slots[place] != -1):
                 place = (place + uint64(1)) & mask
