@@ -7,7 +7,9 @@ import sys
 
 import numpy as np
 import pytest
-import torch
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+
 from integrations.cases import CASES, NEW_ROWS, TRAINING_ROWS, options_of
 from sklearn.metrics import roc_auc_score
 

@@ -3,6 +3,10 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("torch", reason="needs the torch extra")
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

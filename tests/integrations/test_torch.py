@@ -5,7 +5,9 @@ import io
 
 import numpy as np
 import pytest
-import torch
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+
 from integrations.cases import CASES, NEW_ROWS, trained
 
 import widedeep as wd

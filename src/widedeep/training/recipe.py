@@ -38,6 +38,8 @@ class Recipe:
 
 def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> Recipe:
     recipe = _auto(rows) if options.preset == "auto" else _paper(rows)
+    if options.time:  # ending on the latest rows is as accurate, and follows a drifting rate better
+        recipe = replace(recipe, refit=False)
     if not validated:  # nothing would stop a long run from overfitting
         steps = -(-rows // (options.batch_size or recipe.batch_size))
         recipe = replace(recipe, epochs=1 if warm else min(max(2, _STEPS_UNCHECKED // steps), recipe.epochs))
