@@ -1,6 +1,7 @@
 """`train` and `load`, which choose between a model of labelled rows and a recommender."""
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -29,10 +30,12 @@ def train(
     item_table: Data | None = None,
     warm_start: "model.Model | Recommender | PathName | None" = None,
     checkpoint: PathName | None = None,
+    cluster: Any = None,
     **options: Any,
 ) -> Any:
     """Learn a `Model` from rows with a `label`, or a `Recommender` from a log with only `user` and `item`.
 
+    With `cluster`, a Dask client or a scheduler's address, its workers read the files and share the training.
     `widedeep.config.Options` lists the other options.
 
     >>> rows = [{"colour": colour, "sold": colour == "red"} for colour in ["red", "blue"] * 200]
@@ -49,13 +52,17 @@ def train(
 
         if options.get("task") == "recommend" or options.get("context"):
             raise WideDeepError("`context` and the task 'recommend' are for a log with no `label`. Leave them out.")
-        tables = {"user_table": user_table, "item_table": item_table}
-        return run.train(data, valid=valid, **tables, warm_start=earlier, checkpoint=checkpoint, **options)
+        options |= {"user_table": user_table, "item_table": item_table, "warm_start": earlier, "checkpoint": checkpoint}
+        if cluster is not None:
+            return import_module("widedeep.integrations.dask").train(cluster, data, valid, **options)
+        return run.train(data, valid=valid, **options)
 
     from widedeep.recommend import Recommender, training
 
     if not isinstance(earlier, Recommender | None):
         raise WideDeepError(f"`warm_start` takes a model or the path of one, not a {type(earlier).__name__}.")
+    if cluster is not None:
+        raise WideDeepError("A recommender cannot train on a `cluster`. Name a `label`, or leave `cluster` out.")
     if (earlier or options.get("item")) and (valid is not None or checkpoint is not None):
         raise WideDeepError("A recommender takes neither `valid` nor `checkpoint`. Measure it with `evaluate`.")
     return training.train(data, user_table, item_table, earlier, options)

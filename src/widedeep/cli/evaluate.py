@@ -19,6 +19,9 @@ def evaluate(
     k: Annotated[int | None, Parameter(name=["-k", "--k"], help="A recommender's list length. Default: 20.")] = None,
     seen: Annotated[bool, Parameter(negative=(), help="For a recommender, count repeats of earlier items.")] = False,
     as_json: AsJson = False,
+    cluster: Annotated[
+        str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers score the rows.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Measure a model on labelled rows, or a recommender on later interactions, and report unknown values.
@@ -31,7 +34,11 @@ def evaluate(
     """
     loaded = wd.load(model)
     if not isinstance(loaded, wd.Model):
+        if cluster is not None:
+            raise WideDeepError(f"{model} is a recommender, which is measured on one machine. Leave --cluster out.")
         reading |= {"k": 20 if k is None else k, "seen": seen}
     elif k is not None or seen:
         raise WideDeepError(f"-k and --seen are for a recommender, and {model} predicts a label. Leave them out.")
+    else:
+        reading["cluster"] = cluster
     show(loaded.evaluate(list(data), **reading), as_json)

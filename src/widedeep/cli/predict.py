@@ -17,6 +17,9 @@ def predict(
     *data: DataFiles,
     output: Annotated[Path | None, Parameter(alias="-o", help="A CSV or Parquet file. Default: CSV on stdout.")] = None,
     keep: Annotated[list[str], Parameter(metavar="A,B", help="Columns to copy beside the scores.")] = [],  # noqa: B006
+    cluster: Annotated[
+        str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers score the rows.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Score rows, in the order that they come.
@@ -31,5 +34,5 @@ def predict(
     inputs = files_of(data)
     if output:
         check_output(output, [Path(model), *inputs])
-    frames = wd.load(model).predict_frames(list(data), keep=split_names(keep), **reading)
+    frames = wd.load(model).predict_frames(list(data), keep=split_names(keep), cluster=cluster, **reading)
     write_frames(frames, output, mode=mode_of(inputs))

@@ -28,6 +28,9 @@ def train(
     item_table: Annotated[Path | None, Parameter(help="A table of items' features, joined on --item.")] = None,
     warm_start: Annotated[Path | None, Parameter(help="A model to go on from.")] = None,
     checkpoint: Annotated[Path | None, Parameter(help="A folder from which an interrupted run resumes.")] = None,
+    cluster: Annotated[
+        str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers share the training.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Learn a model from labelled rows.
@@ -45,6 +48,7 @@ def train(
     given = dict(zip(_PATH_OPTIONS, (valid, user_table, item_table, warm_start, checkpoint), strict=True))
     configured = {name: options.pop(name, None) for name in _PATH_OPTIONS}
     paths: dict[str, Any] = {name: given[name] or configured[name] for name in _PATH_OPTIONS}
+    address = options.pop("cluster", None)
     verbose = parse_options(options).verbose
 
     from widedeep.data.output import check_output
@@ -53,7 +57,7 @@ def train(
     for source in filter(None, (paths[name] for name in _DATA_OPTIONS)):
         patterns += source if isinstance(source, list) else [source]
     check_output(output, [*files_of(patterns), *(path for path in (config, paths["warm_start"]) if path)])
-    wd.train(list(data), **paths, **options).save(output)
+    wd.train(list(data), **paths, cluster=address if cluster is None else cluster, **options).save(output)
     with verbosity(verbose):
         say(f"Saved {str(output)!r}.")
 

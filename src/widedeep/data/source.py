@@ -1,8 +1,11 @@
 """One way to read rows, whatever they came in."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -13,11 +16,12 @@ from widedeep.data.delimited import open_delimited
 from widedeep.data.files import find_files, first_bytes, text_blocks
 from widedeep.data.json_lines import open_json_lines
 from widedeep.data.part import Part, respell
-from widedeep.data.tables import open_parquet, open_table
+from widedeep.data.tables import _polars_errors, by_place, open_parquet, open_table
 from widedeep.data.values import common_type, convert
 from widedeep.errors import WideDeepError, near_match
 
 HEAD_SIZE = 1 << 17
+_CELLS_A_PIECE = 1 << 24
 
 
 class ArrowTable(Protocol):
@@ -42,6 +46,7 @@ class Source:
                 columns |= dict.fromkeys(written)
         self.columns: list[str] = list(columns or dict.fromkeys(expected))
         _refuse_unequal_widths([part for part in parts if part.positional and part.schema])
+        self._types: dict[str, pl.DataType] = {}  # settled beforehand, for a piece of a larger source
         self._condition = None
         if where is not None:
             from widedeep.data.where import Condition
@@ -71,10 +76,28 @@ class Source:
         asked = list(dict.fromkeys(self.columns if columns is None else columns))
         needed = list(dict.fromkeys(asked + (self._condition.columns if self._condition else []))) or self.columns[:1]
         self.require(needed)
-        schema = {name: self._type_of(name) for name in needed}
+        schema = {name: self._types.get(name) or self._type_of(name) for name in needed}
         frames = _in_frames_of(rows, self._read(schema), pl.DataFrame(schema=schema))
         unasked = pl.selectors.by_index(range(len(asked), len(needed)))
         return frames if needed == asked else (frame.drop(unasked) for frame in frames)
+
+    def pieces(self, columns: Sequence[str], count: int) -> list["Source"]:
+        """Sources that, one after another, read these columns just as this one does.
+
+        A text file is one piece. Parquet is cut by rows: into at least `count` pieces in all, none of them large.
+        """
+        needed = [*columns, *(self._condition.columns if self._condition else ())]
+        self.require(needed)
+        types = {name: self._type_of(name) for name in needed}
+        heights = {str(path): _parquet_height(path) for path in self.paths if _is_parquet(path)}
+        most = max(min(-(-sum(heights.values()) // count), _CELLS_A_PIECE // max(len(types), 1)), 1)
+        pieces = []
+        for part, written in self._parts:
+            for cut in _cut_parquet(part, heights[part.name], most) if heights.get(part.name) else [part]:
+                piece = copy.copy(self)
+                piece._parts, piece._types, piece.paths = [(cut, written)], types, []
+                pieces.append(piece)
+        return pieces or [self]
 
     def _type_of(self, column: str) -> pl.DataType:
         found = [(part, written[column], part.schema[written[column]]) for part, written in self._parts]
@@ -109,20 +132,47 @@ def open_source(data: Data, reading: Reading = Reading(), *, expected: Sequence[
     """
     if isinstance(data, Source):
         return data
-    given: Any = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(given, Iterator) and not hasattr(given, "__arrow_c_stream__"):
-        given = list(given)
-    if isinstance(given, list | tuple) and given and all(isinstance(each, str | os.PathLike) for each in given):
-        paths = [path for each in given for path in find_files(each)]
+    given: Any = list(data) if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__") else data
+    if patterns := paths_in(given):
+        paths = [path for each in patterns for path in find_files(each)]
         return Source([_open_file(path, reading, expected) for path in paths], paths, expected, reading.where)
     return Source([open_table(given, expected)], [], expected, reading.where)
 
 
+def paths_in(data: Data) -> list[PathName]:
+    """The paths, folders or globs that `data` is; none if it is a table."""
+    given: Any = data if isinstance(data, list | tuple) else [data]
+    return list(given) if all(isinstance(each, str | os.PathLike) for each in given) else []
+
+
+def _is_parquet(path: Path) -> bool:
+    return first_bytes(path) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
+
+
+def _scan(path: PathName) -> pl.LazyFrame:
+    return pl.scan_parquet(Path(path).absolute(), glob=False, hive_partitioning=False)
+
+
+def _parquet_height(path: Path) -> int:
+    with _polars_errors(f"{path} as Parquet"):
+        return _scan(path).select(pl.len()).collect().item()
+
+
+def _cut_parquet(part: Part, height: int, most: int) -> list[Part]:
+    """Even ranges of the file's rows, with at most this many in each."""
+    name, names, rows = part.name, list(part.schema), -(-height // -(-height // most))
+
+    def read(start: int, columns: list[str]) -> Iterator[pl.DataFrame]:
+        with _polars_errors(f"{name} as Parquet"):
+            yield _scan(name).slice(start, rows).select(by_place(names, columns)).collect()
+
+    return [replace(part, read=partial(read, start)) for start in range(0, height, rows)]
+
+
 def _open_file(path: Path, reading: Reading, expected: Sequence[str]) -> Part:
-    magic = first_bytes(path)
-    if magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
+    if _is_parquet(path):
         return open_parquet(path)
-    if magic == b"PK\3\4":
+    if first_bytes(path) == b"PK\3\4":
         raise WideDeepError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
     with closing(text_blocks(path, reading.encoding, HEAD_SIZE)) as blocks:
         head = next(blocks, b"").decode()

@@ -6,13 +6,16 @@ and a sample of the rows' hashes, which estimates the overlap of shuffled data.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from widedeep.batch import Doubles, Indices, Keyed, Keys, Targets, span_positions
 from widedeep.config import Options
 from widedeep.data.source import Data, Source
+from widedeep.features.labels import Labels
 from widedeep.features.parser import Parser
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.kernels.hashing import GOLDEN, MIX_FACTORS
@@ -80,6 +83,7 @@ class Printer:
     def __init__(self, known: Sequence[Print] = ()) -> None:
         self._known = np.sort(np.concatenate([np.zeros(0, np.uint64), *(each.runs for each in known)]))
         self._tail, self._tail_serials = np.zeros(0, np.uint64), np.zeros(0, np.int64)
+        self._head, self._head_serials = self._tail, self._tail_serials
         self._runs, self._last_run = [np.zeros(0, np.uint64)], np.zeros(0, np.uint64)
         self._whole, self._bar = np.zeros(1, np.uint64), ~np.uint64(0)
         self.sample, self.sample_counts, self.sample_times = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0)
@@ -91,27 +95,48 @@ class Printer:
     def add(self, hashes: Keys, targets: Targets) -> None:
         if not len(hashes):
             return
+        self._follow(hashes, targets.serials)
+        self.rows += len(hashes)
+        self._whole += hashes.sum()
+        placed = hashes * (2 * targets.serials + 1).view(np.uint64) + targets.weights.view(np.uint32)
+        self.order = (self.order + int(placed.sum())) % 2**64
+        self._times = [min(self._times[0], targets.times.min()), max(self._times[1], targets.times.max())]
+        small = hashes <= self._bar
+        self._sample(hashes[small], np.ones(small.sum()), targets.times[small])
+
+    def merge(self, later: "Printer") -> None:
+        """Take what another noted of the rows that come next."""
+        self._follow(later._head, later._head_serials)  # for the runs that span the two
+        if later.rows >= RUN:
+            self._tail, self._tail_serials = later._tail, later._tail_serials
+            # The other's runs are counted from its own first row. The last one here closes the gap before them.
+            self._runs, self._last_run = [*self._runs, self._last_run, *later._runs], later._last_run
+        self.matches += later.matches
+        self.rows += later.rows
+        self._whole += later._whole
+        self.order = (self.order + later.order) % 2**64
+        self._times = [min(self._times[0], later._times[0]), max(self._times[1], later._times[1])]
+        self._bar = min(self._bar, later._bar)
+        self._sample(later.sample, later.sample_counts, later.sample_times)
+
+    def _follow(self, hashes: Keys, serials: Indices) -> None:
+        """Note the runs that end in these rows."""
+        self._head = np.append(self._head, hashes[: RUN - 1 - len(self._head)])
+        self._head_serials = np.append(self._head_serials, serials[: RUN - 1 - len(self._head_serials)])
         first = self.rows - len(self._tail)
-        joined, serials = np.append(self._tail, hashes), np.append(self._tail_serials, targets.serials)
-        self._tail, self._tail_serials = joined[1 - RUN :], serials[1 - RUN :]
+        joined, serials = np.append(self._tail, hashes), np.append(self._tail_serials, serials)
+        self._tail, self._tail_serials = joined[1 - RUN :].copy(), serials[1 - RUN :].copy()
         if len(joined) >= RUN:
             runs, varied = _run_hashes(joined)
             self._runs.append(runs[-first % RUN :: RUN][varied[-first % RUN :: RUN]])
             self._last_run = runs[-1:][varied[-1:]]
             starts = np.flatnonzero(_within(runs, self._known))
             self.matches.append(np.stack([serials[starts], serials[starts + RUN - 1]], 1))
-        self.rows += len(hashes)
-        self._whole += hashes.sum()
-        self.order ^= int((hashes * (2 * targets.serials + 1).view(np.uint64) + targets.weights.view(np.uint32)).sum())
-        self._times = [min(self._times[0], targets.times.min()), max(self._times[1], targets.times.max())]
 
-        small = hashes <= self._bar
-        keys, firsts, places = np.unique(np.append(self.sample, hashes[small]), return_index=True, return_inverse=True)
-        self.sample_counts = np.bincount(places, np.append(self.sample_counts, np.ones(small.sum())))[:_SAMPLE]
-        self.sample, self.sample_times = (
-            keys[:_SAMPLE],
-            np.append(self.sample_times, targets.times[small])[firsts[:_SAMPLE]],
-        )
+    def _sample(self, hashes: Keys, counts: Doubles, times: Doubles) -> None:
+        keys, firsts, places = np.unique(np.append(self.sample, hashes), return_index=True, return_inverse=True)
+        self.sample_counts = np.bincount(places, np.append(self.sample_counts, counts))[:_SAMPLE]
+        self.sample, self.sample_times = keys[:_SAMPLE], np.append(self.sample_times, times)[firsts[:_SAMPLE]]
         if len(keys) > _SAMPLE:
             self._bar = self.sample[-1]
 
@@ -151,11 +176,8 @@ class Overlap(NamedTuple):
         return covered
 
 
-def compare(prints: Sequence[Print], rows: Callable[[], Iterable[tuple[Keys, Targets]]]) -> Overlap:
-    """`rows` yields hashes and targets. It is called a second time only if some of the rows are known."""
-    printer = Printer(prints)
-    for hashes, targets in rows():
-        printer.add(hashes, targets)
+def compare(prints: Sequence[Print], printer: Printer, count: Callable[[Overlap], int]) -> Overlap:
+    """`printer` has seen the rows. `count` says how many an overlap covers, and is called only if some are known."""
     whole = printer.finish().whole[0]
     if printer.rows and any(each.whole[0] == whole for each in prints):
         return Overlap(printer.rows, printer.rows, np.array([[0, np.iinfo(np.int64).max]]), [], 1.0)
@@ -175,7 +197,7 @@ def compare(prints: Sequence[Print], rows: Callable[[], Iterable[tuple[Keys, Tar
         if (first, last) != (0, 0) and found.sum() >= 0.98 * inside.sum():
             periods.append((first, last))
     overlap = Overlap(printer.rows, 0, stretches, periods, 0.0)
-    covered = sum(int(overlap.covers(t.serials, t.times).sum()) for _, t in rows()) if len(stretches) or periods else 0
+    covered = count(overlap) if len(stretches) or periods else 0
     return overlap._replace(covered=covered, share=float(min(max(scattered, covered / max(printer.rows, 1)), 1)))
 
 
@@ -184,20 +206,47 @@ def labelled_rows(targets: Targets) -> Indices:
     return np.flatnonzero(~np.isnan(targets.labels).all(1) & (targets.weights > 0))
 
 
-def overlap_with(model: "Model", source: Source, options: Options, prints: Sequence[Print]) -> Overlap:
-    def hashed() -> Iterator[tuple[Keys, Targets]]:
-        serial = 0
-        for frame in open_for(source, model.parser, options.label, target_columns(options)):
-            targets = read_targets(frame, model.description.labels, options, serial, model.parser.schema)
-            kept, serial = labelled_rows(targets), serial + frame.height
-            yield row_hashes(model.parser, model.parser.frame(frame), targets)[kept], targets.take(kept)
+@dataclass(frozen=True)
+class Hasher:
+    """Reads rows as a model would have learned them. Their serials count from `first`."""
 
-    return compare(prints, hashed)
+    parser: Parser
+    labels: Labels
+    options: Options
+    first: int = 0
+
+    def overlap(self, source: Source, prints: Sequence[Print]) -> Overlap:
+        return compare(prints, self.printer(source, prints), lambda overlap: self.covered(source, overlap))
+
+    def printer(self, source: Source, prints: Sequence[Print]) -> Printer:
+        printer = Printer(prints)
+        for frame, targets, kept in self._labelled(self._frames(source)):
+            printer.add(row_hashes(self.parser, self.parser.frame(frame), targets)[kept], targets.take(kept))
+        return printer
+
+    def covered(self, source: Source, overlap: Overlap) -> int:
+        read = self._labelled(self._frames(source))
+        return sum(int(overlap.covers(targets.serials, targets.times)[kept].sum()) for _, targets, kept in read)
+
+    def new_only(self, frames: Iterable[pl.DataFrame], overlap: Overlap) -> Iterator[pl.DataFrame]:
+        for frame, targets, kept in self._labelled(frames):
+            yield frame[kept[~overlap.covers(targets.serials, targets.times)[kept]]]
+
+    def _frames(self, source: Source) -> Iterator[pl.DataFrame]:
+        return open_for(source, self.parser, self.options.label, target_columns(self.options))
+
+    def _labelled(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Targets, Indices]]:
+        serial = self.first
+        for frame in frames:
+            targets = read_targets(frame, self.labels, self.options, serial, self.parser.schema)
+            serial += frame.height
+            yield frame, targets, labelled_rows(targets)
 
 
 def share_seen(model: "Model", data: Data, **reading: Any) -> float:
     """About what share of these rows the model, or one that it was warm-started from, has learned."""
-    return overlap_with(model, model.open(data, reading), model.options, read_prints(model.archive())).share
+    hasher = Hasher(model.parser, model.description.labels, model.options)
+    return hasher.overlap(model.open(data, reading), read_prints(model.archive())).share
 
 
 def print_tensors(prints: Sequence[Print]) -> Tensors:

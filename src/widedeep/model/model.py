@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -24,8 +23,7 @@ from widedeep.features.side_tables import SideTable
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.features.vocabulary import Vocabulary
 from widedeep.kernels.threads import cores, map_ahead
-from widedeep.messages import say
-from widedeep.metrics import Evaluation
+from widedeep.model.assessment import Assessment, Scored
 from widedeep.model.description import Description
 from widedeep.model.ranking import best_first, output_to_rank_by, read_request
 from widedeep.model.reading import open_for, read_side_table
@@ -73,12 +71,26 @@ class Model:
         return self.description.labels.names
 
     def predict(
-        self, data: Data, *, threads: int | None = None, precision: Precision | None = None, **reading: Any
+        self,
+        data: Data,
+        *,
+        threads: int | None = None,
+        precision: Precision | None = None,
+        cluster: Any = None,
+        **reading: Any,
     ) -> Doubles:
-        """One score for each row, in order; [rows, outputs] for several classes or labels."""
+        """One score for each row, in order; [rows, outputs] for several classes or labels.
+
+        With `cluster`, a Dask client or a scheduler's address, its workers read and score the files.
+        """
+        if threads is not None and cluster is not None:
+            raise WideDeepError("On a `cluster`, the workers' own threads do the scoring. Leave `threads` out.")
         if threads is not None or precision is not None:
-            return self._variant(threads, precision).predict(data, **reading)
-        if isinstance(data, list) and 0 < len(data) <= _MOST_RECORDS and isinstance(data[0], Mapping) and not reading:
+            return self._variant(threads, precision).predict(data, cluster=cluster, **reading)
+        if cluster is not None:
+            frames = self.predict_frames(data, cluster=cluster, **reading)
+            scores = np.concatenate([frame.to_numpy(order="c") for frame in frames])
+        elif isinstance(data, list) and 0 < len(data) <= _MOST_RECORDS and isinstance(data[0], Mapping) and not reading:
             scores = self.score(self.parser.records(data), self.threads)
         else:
             frames = open_for(self.open(data, reading), self.parser)
@@ -107,43 +119,39 @@ class Model:
         order = best_first(scores, k)
         return pl.DataFrame({"index": order, "score": scores[order]})
 
-    def predict_frames(self, data: Data, keep: Sequence[str] = (), **reading: Any) -> Iterator[pl.DataFrame]:
+    def predict_frames(
+        self, data: Data, keep: Sequence[str] = (), *, cluster: Any = None, **reading: Any
+    ) -> Iterator[pl.DataFrame]:
         """Stream the scores, each frame with the `keep` columns beside them as they were written."""
         names = ["score"] if len(self.classes) == 1 else [f"score_{name}" for name in self.classes]
         keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
         if clashes := set(keep) & set(names):
             raise WideDeepError(f"`keep` names {clashes.pop()!r}, which is the name of the scores. Rename that column.")
+        if cluster is not None:
+            return import_module("widedeep.integrations.dask").predict_frames(cluster, self, data, keep, reading)
         scored = self._score_frames(open_for(self.open(data, reading, keep), self.parser, keep))
         return (
             pl.DataFrame([*map(frame.get_column, keep), *map(pl.Series, names, scores.T)]) for frame, scores in scored
         )
 
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+    def evaluate(self, data: Data, *, cluster: Any = None, **reading: Any) -> dict[str, Any]:
         """The task's metrics, the count of "unlabelled" rows, and each feature's rate of "unknown" values."""
-        options, labels, source = self.options, self.description.labels, self.open(data, reading)
-        evaluation = Evaluation(labels.task, labels.names, grouped=options.group in source.columns)
-        unknown, values, rows = Counter[str](), Counter[str](), 0
-        untimed = msgspec.structs.replace(options, time=None)
+        if cluster is not None:
+            return import_module("widedeep.integrations.dask").assess(cluster, self, data, reading).result()
+        source = self.open(data, reading)
+        return Assessment(self.description.labels, self.options.group in source.columns, self.scored(source)).result()
 
-        def score(frame: pl.DataFrame) -> tuple[pl.DataFrame, Doubles, list[tuple[str, int, int]]]:
+    def scored(self, source: Source) -> Iterator[Scored]:
+        """Labelled rows, a frame at a time, as `evaluate` measures them."""
+        untimed = msgspec.structs.replace(self.options, time=None)
+
+        def score(frame: pl.DataFrame) -> Scored:
             tallies: list[tuple[str, int, int]] = []
             scores = self.score(self.parser.frame(frame), self.threads, watch=lambda b: tallies.extend(self.unknown(b)))
-            return frame, scores, tallies
+            targets = read_targets(frame, self.description.labels, untimed, 0)
+            return Scored(scores, targets._replace(labels=self._in_units(targets.labels)), tallies)
 
-        frames = open_for(source, self.parser, options.label, target_columns(untimed))
-        for frame, scores, tallies in map_ahead(score, frames, self.threads):
-            targets = read_targets(frame, labels, untimed, rows)
-            evaluation.add(scores, self._in_units(targets.labels), targets.weights, targets.groups)
-            rows += frame.height
-            for name, missed, total in tallies:
-                unknown[name], values[name] = unknown[name] + missed, values[name] + total
-        result: dict[str, Any] = evaluation.result()
-        if unlabelled := rows - result["rows"]:
-            say(f"{unlabelled:,} of {rows:,} rows have no label, and are left out.")
-        return result | {
-            "unlabelled": unlabelled,
-            "unknown": {name: unknown[name] / max(values[name], 1) for name in values},
-        }
+        return map_ahead(score, open_for(source, self.parser, untimed.label, target_columns(untimed)), self.threads)
 
     def score(
         self,

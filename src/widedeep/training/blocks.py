@@ -1,6 +1,8 @@
 """Encoded rows, dealt into blocks that each resemble the whole data, and the choice of rows to hold out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,37 @@ from widedeep.training.spool import Spool, size_of
 _PIECE_BYTES, _BLOCK_BYTES = 1 << 17, 1 << 26
 _MOST_HELD_OUT = 200_000
 _FEWEST_HELD_OUT = 20
+
+Summary = TypeVar("Summary")
+
+
+class RowSet(Protocol):
+    """Blocks of encoded rows, wherever they are. Only the site that made a set knows what indexing it gives."""
+
+    rows: int
+
+    @property
+    def sizes(self) -> list[int]: ...
+
+    def __getitem__(self, index: int) -> Any: ...
+
+
+class Hand(NamedTuple):
+    """The rows that one task has at hand: on one machine, all of them."""
+
+    sets: Sequence[Iterable[Block]]
+    rows: Sequence[int]  # in each set
+    threads: int
+
+    def blocks(self) -> Iterator[Block]:
+        return chain.from_iterable(self.sets)
+
+
+class Summarise(Protocol):
+    def __call__(
+        self, sets: Sequence[RowSet], work: Callable[[Hand], Summary], merge: Callable[[Summary, Summary], object]
+    ) -> Summary:
+        """Run `work` where the rows are. Where they are in several hands, `merge` adds its second to its first."""
 
 
 class Blocks(Sequence[Block]):
@@ -46,7 +79,7 @@ class Blocks(Sequence[Block]):
         return [sum(self._piece_rows[index :: len(self)]) for index in range(len(self))]
 
     def __len__(self) -> int:
-        return min(-(-self._bytes // _BLOCK_BYTES), len(self._pieces))
+        return min(blocks_for(self._bytes), len(self._pieces))
 
     def __getitem__(self, index):  # type: ignore[no-untyped-def]
         places = range(index, len(self._pieces), len(self))
@@ -58,6 +91,11 @@ class Blocks(Sequence[Block]):
 
     def __iter__(self) -> Iterator[Block]:
         return (self[index] for index in range(len(self)))
+
+
+def blocks_for(size: int) -> int:
+    """How many blocks this many bytes of encoded rows make."""
+    return -(-size // _BLOCK_BYTES)
 
 
 def choose_held_out(sample: Targets, rows: int, options: Options) -> Callable[[Targets], np.ndarray]:

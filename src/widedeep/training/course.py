@@ -4,6 +4,7 @@ Both are functions of the seed and the position alone, so a run can go on from a
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from widedeep.batch import Block, Floats
 from widedeep.kernels.hashing import draws
 from widedeep.network.layout import Layout
 from widedeep.network.wiring import MASK_OFFSETS, NO_NOISE, Noise, widest
-from widedeep.training.blocks import Blocks
+from widedeep.training.blocks import RowSet, Summarise
 from widedeep.training.engine import Lesson
 from widedeep.training.recipe import Recipe
-from widedeep.training.statistics import Statistics
+from widedeep.training.statistics import Folding, Statistics
 
 _FEWEST_STEPS_A_LEG, _MOST_ROWS_A_LEG = 10, 10_000_000
 
@@ -31,19 +32,38 @@ def steady_noise(layout: Layout, recipe: Recipe, counts: Floats, seed: int) -> N
     return noise
 
 
+class Tutor(NamedTuple):
+    """Makes one epoch's lessons."""
+
+    noise: Noise
+    folding: Folding
+    statistics: Floats  # by fold
+    seed: int
+    epoch: int
+
+    def lesson(self, block: Block, place: int) -> Lesson:
+        noise = self.noise
+        if len(noise.rarity) or len(noise.masks):
+            noise = noise._replace(seeds=draws(block.targets.serials, self.seed, 6, self.epoch).view(np.uint64))
+        if self.statistics.size:
+            noise = noise._replace(folds=self.folding.of(block.targets), fold_count=self.folding.folds)
+        order = np.random.default_rng([self.seed, 7, self.epoch, place]).permutation(block.rows)
+        return Lesson(block, order, noise, self.statistics)
+
+
 class Course:
     """Epochs over some blocks, each cut into `checks` legs."""
 
     def __init__(
-        self, sets: Sequence[Blocks], counted: Sequence[Blocks], statistics: Statistics, noise: Noise,
-        batch_size: int, checks: int, seed: int,
+        self, sets: Sequence[RowSet], counted: Sequence[RowSet], summarise: Summarise, statistics: Statistics,
+        noise: Noise, batch_size: int, checks: int, seed: int,
     ) -> None:  # fmt: skip
         """The statistics are counted over `counted`."""
-        self._places = [(blocks, index) for blocks in sets for index in range(len(blocks))]
-        self._sizes = np.array([size for blocks in sets for size in blocks.sizes])
-        self._counted, self._statistics, self._noise = counted, statistics, noise
+        self._places = [(blocks, index) for blocks in sets for index in range(len(blocks.sizes))]
+        self._sizes = [size for blocks in sets for size in blocks.sizes]
+        self._counted, self._summarise, self._statistics, self._noise = counted, summarise, statistics, noise
         self._batch_size, self._seed, self.checks = batch_size, seed, checks
-        self.rows = int(self._sizes.sum())
+        self.rows = sum(self._sizes)
         self._draw: int | None = None
         self._current: tuple[tuple[int, int], Lesson] | None = None
 
@@ -57,33 +77,36 @@ class Course:
         """Have the statistics ready for this leg. Folds are drawn anew each epoch."""
         draw = 0 if self._statistics.by_time else leg // self.checks
         if draw != self._draw:
-            self._statistics.count((block for blocks in self._counted for block in blocks), draw)
-            self._draw = draw
+            self._draw, self._current = draw, None
+            self._statistics.count(self._counted, self._summarise, draw)
 
-    def lessons(self, leg: int) -> Iterator[Lesson]:
+    def tutor(self, leg: int) -> Tutor:
         self.count(leg)
-        epoch, (begin, end) = leg // self.checks, self.leg_rows(leg)
-        start = 0
-        for place in np.random.default_rng([self._seed, 5, epoch]).permutation(len(self._places)).tolist():
+        return Tutor(self._noise, self._statistics.folding, self._statistics.by_fold, self._seed, leg // self.checks)
+
+    def spans(self, leg: int) -> Iterator[tuple[int, int, int]]:
+        """The leg's rows: the place of a block, and where they start and stop in its lesson."""
+        (begin, end), start = self.leg_rows(leg), 0
+        for place in np.random.default_rng([self._seed, 5, leg // self.checks]).permutation(len(self._places)).tolist():
             if max(begin, start) < min(end, start + self._sizes[place]):
-                if self._current is None or self._current[0] != (epoch, place):
-                    self._current = None  # let go of one block before reading the next
-                    self._current = (epoch, place), self._lesson(epoch, place)
-                lesson = self._current[1]
-                yield lesson._replace(order=lesson.order[max(begin - start, 0) : end - start])
+                yield place, max(begin - start, 0), min(end - start, self._sizes[place])
             start += self._sizes[place]
 
-    def _lesson(self, epoch: int, place: int) -> Lesson:
+    def block(self, place: int) -> Any:
         blocks, index = self._places[place]
-        block: Block = blocks[index]
-        noise, statistics = self._noise, self._statistics
-        if len(noise.rarity) or len(noise.masks):
-            noise = noise._replace(seeds=draws(block.targets.serials, self._seed, 6, epoch).view(np.uint64))
-        if statistics.by_fold.size:
-            noise = noise._replace(folds=statistics.folds(block.targets), fold_count=statistics.fold_count)
-        order = np.random.default_rng([self._seed, 7, epoch, place]).permutation(block.rows)
-        return Lesson(block, order, noise, statistics.by_fold)
+        return blocks[index]
+
+    def lessons(self, leg: int) -> Iterator[Lesson]:
+        """The leg's lessons, from blocks that are in this process."""
+        tutor = self.tutor(leg)
+        for place, begin, end in self.spans(leg):
+            if self._current is None or self._current[0] != (tutor.epoch, place):
+                self._current = None  # let go of one block before reading the next
+                self._current = (tutor.epoch, place), tutor.lesson(self.block(place), place)
+            lesson = self._current[1]
+            yield lesson._replace(order=lesson.order[begin:end])
 
 
-def checks_an_epoch(rows: int, batch_size: int, wanted: int) -> int:
-    return max(min(max(wanted, rows // _MOST_ROWS_A_LEG), rows // (batch_size * _FEWEST_STEPS_A_LEG)), 1)
+def checks_an_epoch(rows: int, batch_size: int, wanted: int, workers: int) -> int:
+    needed = rows // (workers * _MOST_ROWS_A_LEG)
+    return max(min(max(wanted, needed), rows // (batch_size * _FEWEST_STEPS_A_LEG)), 1)

@@ -3,7 +3,8 @@
 The last few batches leave the mean score a few per cent off. One more number, fitted on many rows, removes that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from widedeep.network.layout import Layout
 from widedeep.network.losses import activate
 from widedeep.network.scorer import Scorer
 from widedeep.network.weights import Weights
-from widedeep.training.blocks import Blocks
-from widedeep.training.statistics import Statistics
+from widedeep.training.blocks import Hand, RowSet, Summarise
+from widedeep.training.statistics import Folding, Statistics
 
 _ENOUGH_CURVATURE = 10_000  # about the count of the rarer class at which the bias is known within 1%
 _MOST_SCORES = 4_000_000
@@ -32,15 +33,11 @@ class Fit:
     """A model's logits on rows that it has learned. Each row sees the statistics that it saw in training."""
 
     def __init__(
-        self, layout: Layout, weights: Weights, statistics: Statistics, sets: list[Blocks], threads: int
+        self, layout: Layout, weights: Weights, statistics: Statistics, sets: Sequence[RowSet], summarise: Summarise
     ) -> None:
-        self._layout, logits, targets = layout, [], []
-        for block in _enough(layout, sets):
-            folds = statistics.folds(block.targets) if layout.counted else np.zeros(block.rows, int)
-            for fold in np.unique(folds):
-                rows, seen = np.flatnonzero(folds == fold), statistics.by_fold[fold :: statistics.fold_count].copy()
-                logits.append(Scorer(layout, weights._replace(statistics=seen)).logits(block.batch.take(rows), threads))
-                targets.append(block.targets.take(rows))
+        self._layout, share = layout, _enough(layout) / sum(blocks.rows for blocks in sets)
+        work = partial(_score, layout, weights._replace(statistics=statistics.by_fold), statistics.folding, share)
+        logits, targets = zip(*summarise(sets, work, list.extend), strict=True)
         self.logits, joined = np.concatenate(logits), Targets.join(targets)
         labels = joined.labels == np.arange(layout.outputs) if layout.task == "multiclass" else joined.labels
         self._labels, self._weights = (
@@ -77,13 +74,31 @@ class Fit:
         return float((self._weights * losses).sum() / self._weights.max(1).sum())
 
 
-def _enough(layout: Layout, sets: list[Blocks]) -> Iterator[Block]:
-    """The same share of each set: enough rows to know the bias well."""
+def _enough(layout: Layout) -> float:
+    """How many rows it takes to know the bias well."""
     priors = activate(np.array([layout.offset], np.float32), layout.task)[0]
     curvature = 0.25 if layout.task == "regression" else np.median(priors * (1 - priors))
-    share = min(_ENOUGH_CURVATURE / curvature, _MOST_SCORES / layout.outputs) / sum(blocks.rows for blocks in sets)
-    for blocks in sets:
-        wanted = int(np.ceil(min(share, 1) * blocks.rows))
+    return min(_ENOUGH_CURVATURE / curvature, _MOST_SCORES / layout.outputs)
+
+
+def _score(
+    layout: Layout, weights: Weights, folding: Folding, share: float, hand: Hand
+) -> list[tuple[Floats, Targets]]:
+    """The logits and targets of a share of the rows. The statistics in `weights` are by fold."""
+    scored = []
+    for block in _share_of(hand, share):
+        folds = folding.of(block.targets) if layout.counted else np.zeros(block.rows, int)
+        for fold in np.unique(folds):
+            rows, seen = np.flatnonzero(folds == fold), weights.statistics[fold :: folding.folds].copy()
+            logits = Scorer(layout, weights._replace(statistics=seen)).logits(block.batch.take(rows), hand.threads)
+            scored.append((logits, block.targets.take(rows)))
+    return scored
+
+
+def _share_of(hand: Hand, share: float) -> Iterator[Block]:
+    """The same share of each set."""
+    for blocks, rows in zip(hand.sets, hand.rows, strict=True):
+        wanted = int(np.ceil(min(share, 1) * rows))
         for block in blocks:
             taken = min(wanted, block.rows)
             yield block if taken == block.rows else block.take(np.arange(taken) * block.rows // taken)

@@ -1,6 +1,6 @@
 """What a warm start takes from the model before it: everything, by value, with old counts faded."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,16 @@ from msgspec.structs import replace
 
 from widedeep.batch import Floats, Indices
 from widedeep.config import Options, parse_options
-from widedeep.data.source import Source
 from widedeep.errors import WideDeepError
 from widedeep.features.encoder import Encoder
-from widedeep.features.targets import read_targets
 from widedeep.features.vocabulary import Census, Waiting
 from widedeep.messages import say
 from widedeep.model import Model
-from widedeep.model.fingerprints import Overlap, labelled_rows, overlap_with, read_prints
+from widedeep.model.fingerprints import Hasher, Overlap, Print, read_prints
 from widedeep.model.tensors import read_vocabularies
 from widedeep.network.layout import Layout, Placed
 from widedeep.network.optimisers import Rules
+from widedeep.training.inputs import Inputs
 from widedeep.training.state import State
 
 _FADE = 0.05  # the most that one warm start takes off old counts
@@ -47,20 +46,19 @@ def inherit_options(model: Model, given: Mapping[str, Any]) -> Options:
 
 
 class Inheritance:
-    def __init__(self, model: Model, source: Source, options: Options) -> None:
-        self.model, self._options, self._archive = model, options, model.archive()
+    def __init__(self, model: Model, inputs: Inputs, compare: Callable[[Hasher, Sequence[Print]], Overlap]) -> None:
+        self.model, self._archive = model, model.archive()
         self.prints = read_prints(self._archive)
-        self._overlap: Overlap = overlap_with(model, source, options, self.prints)
-        self.new_rows = self._overlap.rows - self._overlap.covered
-        if self._overlap.covered:
+        overlap = compare(Hasher(model.parser, model.description.labels, inputs.options), self.prints)
+        self.new_rows = overlap.rows - overlap.covered
+        if overlap.covered:
             say(
-                f"{self._overlap.covered:,} of these {self._overlap.rows:,} rows are ones that the model has learned, "
+                f"{overlap.covered:,} of these {overlap.rows:,} rows are ones that the model has learned, "
                 "so they are skipped. (Rows of another day that look the same are told apart by `time`.)"
             )
-        scattered = self._overlap.share * self._overlap.rows - self._overlap.covered
-        if self.new_rows and scattered > _MOST_SCATTERED * self._overlap.rows:
+        if self.new_rows and overlap.share * overlap.rows - overlap.covered > _MOST_SCATTERED * overlap.rows:
             raise WideDeepError(
-                f"The model has already learned about {self._overlap.share:.0%} of the rows in {source.name}, but in "
+                f"The model has already learned about {overlap.share:.0%} of the rows in {inputs.source.name}, but in "
                 "another order, so they cannot be picked out. Give only the new rows (`where` can pick them), or if "
                 "they are new events that look the same, name the column of their times in `time`."
             )
@@ -70,13 +68,6 @@ class Inheritance:
         self._vocabularies = [
             each._replace(counts=self.fade * each.counts) for each in read_vocabularies(model.encoder, self._archive)
         ]
-
-    def new_only(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        serial, description = 0, self.model.description
-        for frame in frames:
-            targets = read_targets(frame, description.labels, self._options, serial, description.encoding.schema)
-            kept, serial = labelled_rows(targets), serial + frame.height
-            yield frame[kept[~self._overlap.covers(targets.serials, targets.times)[kept]]]
 
     def seed_values(self, census: Census) -> None:
         tables = range(len(self.model.encoder.encoding.vocabularies))

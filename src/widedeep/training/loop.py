@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import iadd
 
 import numpy as np
 
-from widedeep.batch import UNKNOWN, Batch, Floats, span_positions
+from widedeep.batch import UNKNOWN, Batch, Floats, Indices, span_positions
 from widedeep.messages import progress_bar, say
 from widedeep.metrics import Evaluation
 from widedeep.model.description import Check
@@ -16,11 +18,11 @@ from widedeep.network.losses import activate
 from widedeep.network.scorer import Scorer
 from widedeep.network.weights import Weights
 from widedeep.network.wiring import Noise
-from widedeep.training.blocks import Blocks
+from widedeep.training.blocks import Hand, RowSet
 from widedeep.training.course import Course, checks_an_epoch
-from widedeep.training.engine import Engine
 from widedeep.training.finishing import Fit, diverged
 from widedeep.training.recipe import Recipe
+from widedeep.training.site import Site
 from widedeep.training.state import State
 from widedeep.training.statistics import Statistics
 
@@ -32,19 +34,23 @@ _WARM_STIFFNESS, _DRIFT_STIFFNESS = 400.0, 100.0  # the bias is believed to be r
 class Trainer:
     layout: Layout
     recipe: Recipe
-    engine: Engine
+    site: Site
     statistics: Statistics
     noise: Noise
-    train: Blocks
-    valid: Blocks
+    train: RowSet
+    valid: RowSet
     learn_valid: bool  # the validation rows were taken from the data, and the model must not lack them
     timed: bool
     warm: bool
     counts: Floats  # how often each embedding's id occurs, held-out rows included
     fresh_state: Callable[[], State]
     seed: int
-    threads: int
     after_leg: Callable[[State], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self._teach, wanted = self.site.teacher(self.layout, self.recipe), self.recipe.checks if self.valid.rows else 1
+        self.checks = checks_an_epoch(self.train.rows, self.recipe.batch_size, wanted, self.site.workers)
+        self.learned = [self.train, self.valid] if self.learn_valid else [self.train]
 
     def fit(self, state: State) -> State:
         """Go on from `state` to the end."""
@@ -67,16 +73,13 @@ class Trainer:
         layers = state.moments.layer_average if self.recipe.rules.averaging else state.weights.layers
         return state.weights._replace(layers=layers, statistics=self.statistics.overall)
 
-    def _course(self, sets: list[Blocks], counted: list[Blocks], checks: int) -> Course:
-        return Course(sets, counted, self.statistics, self.noise, self.recipe.batch_size, checks, self.seed)
-
-    @property
-    def _checks(self) -> int:
-        return checks_an_epoch(self.train.rows, self.recipe.batch_size, self.recipe.checks if self.valid.rows else 1)
+    def _course(self, sets: list[RowSet], counted: list[RowSet], checks: int) -> Course:
+        size = self.recipe.batch_size
+        return Course(sets, counted, self.site.summarise, self.statistics, self.noise, size, checks, self.seed)
 
     def _find_the_stop(self, state: State) -> None:
         position, recipe = state.position, self.recipe
-        course = self._course([self.train], [self.train], self._checks)
+        course = self._course([self.train], [self.train], self.checks)
         unseen = self._unseen()
         course.count(max(position.legs - 1, 0))
         while position.legs < recipe.epochs * course.checks:
@@ -99,10 +102,10 @@ class Trainer:
             say(f"Best: {position.history[position.best_legs - 1].describe()}")
 
     def _learn_the_rest(self, state: State) -> None:
-        position, everything = state.position, [self.train, self.valid]
+        position, everything = state.position, self.learned
         scales = position.scales[: position.best_legs]
         if self.recipe.refit:
-            course = self._course(everything, everything, self._checks)
+            course = self._course(everything, everything, self.checks)
         else:
             course, scales = self._course([self.valid], everything, 1), scales[-1:]
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
@@ -123,7 +126,7 @@ class Trainer:
         begin, end = course.leg_rows(position.legs)
         with progress_bar(title, course.rows) as advance:
             advance(begin)
-            loss = self.engine.run(course.lessons(position.legs), state, rules, advance) / (end - begin)
+            loss = self._teach(course, state, rules, advance) / (end - begin)
         if not math.isfinite(loss):
             raise diverged()
         position.legs += 1
@@ -132,22 +135,18 @@ class Trainer:
 
     def _validate(self, state: State, unseen: np.ndarray) -> tuple[float, float | None]:
         """The loss, as training measures it, and the AUC where there is one."""
-        layout, scorer = self.layout, Scorer(self.layout, self.scoring_weights(state))
-        evaluation = Evaluation(layout.task, [str(output) for output in range(layout.outputs)], grouped=False)
-        for batch, targets in self.valid:
-            scores = activate(scorer.logits(_hide(layout, batch, unseen), self.threads), layout.task)
-            evaluation.add(scores, targets.labels, targets.weights, targets.groups)
-        result = evaluation.result()
+        work = partial(_evaluate, self.layout, self.scoring_weights(state), unseen)
+        result = self.site.summarise([self.valid], work, Evaluation.merge).result()
         loss, auc = result["rmse"] ** 2 / 2 if "rmse" in result else result["logloss"], result.get("auc", math.nan)
         if math.isnan(loss):
             raise diverged()
         return loss, None if math.isnan(auc) else auc
 
     def _finish(self, state: State) -> None:
-        def fit(sets: list[Blocks]) -> Fit:
-            return Fit(self.layout, self.scoring_weights(state), self.statistics, sets, self.threads)
+        def fit(sets: list[RowSet]) -> Fit:
+            return Fit(self.layout, self.scoring_weights(state), self.statistics, sets, self.site.summarise)
 
-        overall = fit([self.train, self.valid] if self.learn_valid else [self.train])
+        overall = fit(self.learned)
         overall.check()
         if self.valid.rows and not self.learn_valid:
             return  # the caller's own validation rows chose these very weights
@@ -159,16 +158,27 @@ class Trainer:
         """Which embeddings belong to ids that only held-out rows have."""
         if not self.learn_valid:
             return np.zeros(0, bool)
-        left = self.counts.copy()
-        for batch, _ in self.valid:
-            for slot, row, *_ in self.layout.embedded:
-                ids = (
-                    batch.ids[:, slot.index]
-                    if slot.kind == "id"
-                    else batch.items[span_positions(batch.spans[:, slot.index])]
-                )
-                left[row : row + slot.size] -= np.bincount(ids, minlength=slot.size)
-        return left <= 0
+        return self.counts <= self.site.summarise([self.valid], partial(_count_ids, self.layout), iadd)
+
+
+def _evaluate(layout: Layout, weights: Weights, unseen: np.ndarray, hand: Hand) -> Evaluation:
+    scorer = Scorer(layout, weights)
+    evaluation = Evaluation(layout.task, [str(output) for output in range(layout.outputs)], grouped=False)
+    for batch, targets in hand.blocks():
+        scores = activate(scorer.logits(_hide(layout, batch, unseen), hand.threads), layout.task)
+        evaluation.add(scores, targets.labels, targets.weights, targets.groups)
+    return evaluation
+
+
+def _count_ids(layout: Layout, hand: Hand) -> Indices:
+    """How often each embedding's id occurs."""
+    counts = np.zeros(layout.shapes["embeddings"][0], np.int64)
+    for batch, _ in hand.blocks():
+        for slot, row, *_ in layout.embedded:
+            is_id = slot.kind == "id"
+            ids = batch.ids[:, slot.index] if is_id else batch.items[span_positions(batch.spans[:, slot.index])]
+            counts[row : row + slot.size] += np.bincount(ids, minlength=slot.size)
+    return counts
 
 
 def _hide(layout: Layout, batch: Batch, unseen: np.ndarray) -> Batch:

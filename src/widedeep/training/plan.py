@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from msgspec.structs import replace
 
 from widedeep.batch import Block, Keys, Targets
@@ -17,7 +16,7 @@ from widedeep.features.encoder import Encoder
 from widedeep.features.encoding import Cross, Encoding
 from widedeep.features.keys import MISSING
 from widedeep.features.schema import Schema
-from widedeep.features.vocabulary import Census, Counter, Vocabulary, Waiting
+from widedeep.features.vocabulary import Census, Vocabulary, Waiting
 from widedeep.kernels.threads import map_ahead
 from widedeep.messages import say
 from widedeep.training.inheritance import Inheritance
@@ -25,7 +24,7 @@ from widedeep.training.priors import Priors
 from widedeep.training.recipe import Recipe
 from widedeep.training.search import search_crosses
 from widedeep.training.slots import feeds
-from widedeep.training.survey import Survey
+from widedeep.training.survey import Survey, cross_census
 
 MAX_CROSSES = 1000
 
@@ -110,13 +109,13 @@ def plan_encoder(survey: Survey, recipe: Recipe, held_out: Callable[[Targets], n
         binned=numbers if options.preset == "auto" else (),
         crossable=tuple(name for name in numbers if name in crossed),
     )
-    return _with_crosses(partial(Encoder, encoding, scales=scales), crosses, vocabularies, survey, recipe, threads)
+    return _with_crosses(partial(Encoder, encoding, scales=scales), crosses, vocabularies, survey, recipe)
 
 
-def grow_encoder(survey: Survey, recipe: Recipe, inherited: Inheritance, threads: int) -> Plan:
+def grow_encoder(survey: Survey, recipe: Recipe, inherited: Inheritance) -> Plan:
     """For a warm start: the bins and the list of crosses stay, and the tables grow and age."""
     vocabularies, crosses = _freeze(survey.census, recipe.min_count, "values"), inherited.model.encoder.encoding.crosses
-    return _with_crosses(inherited.encoder, crosses, vocabularies, survey, recipe, threads, inherited.seed_crosses)
+    return _with_crosses(inherited.encoder, crosses, vocabularies, survey, recipe, inherited.seed_crosses)
 
 
 def _with_crosses(
@@ -125,21 +124,16 @@ def _with_crosses(
     vocabularies: list[Vocabulary],
     survey: Survey,
     recipe: Recipe,
-    threads: int,
     seed: Callable[[Census, Encoder], None] = lambda *_: None,
 ) -> Plan:
     """Count and freeze the crosses. `build` makes an encoder from the tables' keys."""
-    first, keys = len(vocabularies), [vocabulary.keys for vocabulary in vocabularies]
+    keys = [vocabulary.keys for vocabulary in vocabularies]
     encoder = build(keys + [np.zeros(1, np.uint64)] * len(crosses))
     if not crosses:
         return Plan(encoder, vocabularies, survey.census.waiting)
-    census = Census([Counter(pl.Array(pl.Int32, len(cross.features))) for cross in crosses], survey.options.max_entries)
+    census = cross_census(encoder, survey.options)
     seed(census, encoder)
-    pieces = (piece for chunk in survey.chunks for _, piece in encoder.pieces(chunk.keyed))
-    for found in map_ahead(encoder.cross_keys, pieces, threads):
-        for _ in map_ahead(lambda item: census.counters[item[0] - first].add(*item[1]), found.items(), threads):
-            pass
-        census.trim()
+    survey.count_crosses(census, encoder)
     vocabularies = vocabularies + _freeze(census, recipe.min_count, "crossed values")
     return Plan(build([each.keys for each in vocabularies]), vocabularies, survey.census.waiting + census.waiting)
 

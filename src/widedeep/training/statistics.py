@@ -6,13 +6,15 @@ Scoring sees everything. Folds must stay few: near leave-one-out, the gap to the
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
+from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 from numba import float32, uint64
 
-from widedeep.batch import UNKNOWN, Batch, Block, Doubles, Floats, Ids, Indices, Targets
+from widedeep.batch import UNKNOWN, Batch, Doubles, Floats, Ids, Indices, Targets
 from widedeep.kernels.hashing import draws
 from widedeep.kernels.jit import inline, kernel
 from widedeep.kernels.keytable import AHEAD
@@ -21,6 +23,7 @@ from widedeep.kernels.vector import aligned_zeros, prefetch
 from widedeep.network.layout import Layout
 from widedeep.network.losses import activate
 from widedeep.network.wiring import ID, LIST, wire
+from widedeep.training.blocks import Hand, RowSet, Summarise
 
 MOST_OUTPUTS = 16
 """Statistics follow at most this many classes or labels: the commonest."""
@@ -44,14 +47,27 @@ def period_edges(times: Doubles, warm: bool) -> Doubles | None:
     return np.unique(edges[(edges > times.min()) & (edges <= times.max())])
 
 
+class Folding(NamedTuple):
+    """One way to deal rows into folds."""
+
+    edges: Doubles | None  # from `period_edges`, for a log with times
+    seed: int
+    draw: int = 0
+
+    @property
+    def folds(self) -> int:
+        return FOLDS if self.edges is None else len(self.edges) + 1
+
+    def of(self, targets: Targets) -> Ids:
+        if self.edges is None:
+            return (draws(targets.serials, self.seed, 3, self.draw) * FOLDS).astype(np.int32)
+        return np.searchsorted(self.edges, targets.times, "right").astype(np.int32)
+
+
 class Statistics:
     def __init__(self, layout: Layout, edges: Doubles | None, smoothing: float, seed: int, threads: int) -> None:
-        """`edges` are from `period_edges`, for a log with times."""
-        self._layout, self._edges, self._seed, self._threads = layout, edges, seed, min(threads, cores())
-        self._draw = 0
-        self.by_time = edges is not None
-        self.fold_count = FOLDS if edges is None else len(edges) + 1
-        self._slots = wire(layout, False).counted
+        self._layout, self._threads = layout, min(threads, cores())
+        self.folding, self.by_time = Folding(edges, seed), edges is not None
         priors = activate(np.array([layout.offset], np.float32), layout.task)[0]
         self._outputs = np.sort(np.argsort(-priors, kind="stable")[: max(layout.statistics - 1, 0)])
         self._priors = priors[self._outputs]
@@ -62,7 +78,7 @@ class Statistics:
         )
         self._smoothing = smoothing / rarer
         rows, width = layout.shapes["statistics"]
-        self.by_fold = aligned_zeros(rows * self.fold_count, width)
+        self.by_fold = aligned_zeros(rows * self.folding.folds, width)
         """The deep inputs that each fold sees."""
         self.totals = np.zeros((rows, width), np.float32)
         """Each id's sums of (label - prior), then its count."""
@@ -71,53 +87,50 @@ class Statistics:
         self.earlier = np.zeros((0, width), np.float32)
         """Totals from data before this, which every fold sees."""
 
-    def folds(self, targets: Targets) -> Ids:
-        if self._edges is None:
-            return (draws(targets.serials, self._seed, 3, self._draw) * FOLDS).astype(np.int32)
-        return np.searchsorted(self._edges, targets.times, "right").astype(np.int32)
-
-    def count(self, blocks: Iterable[Block], draw: int) -> None:
+    def count(self, sets: Sequence[RowSet], summarise: Summarise, draw: int) -> None:
         """Start again from these rows. `draw` picks one of the ways to deal them into folds."""
-        self._draw = draw
-        if not len(self._slots):
+        self.folding = self.folding._replace(draw=draw)
+        if not self._layout.counted:
             return
-        sums, threads = self.by_fold.reshape(len(self.totals), self.fold_count, -1), self._threads
-        sums[:] = 0
-        for batch, targets in blocks:
-            _add_block(sums, self._slots, batch, self._residuals(targets), self.folds(targets), threads)
-        rule = self._priors, self._smoothing, self._layout.task != "regression", self.by_time
+        del self.by_fold  # so that two are never held at once
+        sums = summarise(sets, partial(_sum_by_fold, self._layout, self.folding, self._outputs, self._priors), iadd)
+        rule, threads = (self._priors, self._smoothing, self._layout.task != "regression", self.by_time), self._threads
         together(partial(_finish, sums, self.earlier, self.totals, self.overall, *rule, threads), threads)
+        self.by_fold = sums.reshape(-1, self._layout.statistics)
 
-    def _residuals(self, targets: Targets) -> Floats:
-        """What each row adds to the totals."""
-        labels = (
-            targets.labels == self._outputs if self._layout.task == "multiclass" else targets.labels[:, self._outputs]
-        )
-        added = np.ones((len(labels), self._layout.statistics), np.float32)
-        added[:, :-1] = np.nan_to_num(labels - self._priors)
+
+def _sum_by_fold(layout: Layout, folding: Folding, outputs: Indices, priors: Floats, hand: Hand) -> Floats:
+    """[rows, folds, statistics]: each id's weighted sums of (label - prior) for these outputs, then its count."""
+    slots, (rows, width) = wire(layout, False).counted, layout.shapes["statistics"]
+    sums = aligned_zeros(rows, folding.folds, width)
+    for batch, targets in hand.blocks():
+        labels = targets.labels == outputs if layout.task == "multiclass" else targets.labels[:, outputs]
+        added = np.ones((len(labels), width), np.float32)
+        added[:, :-1] = np.nan_to_num(labels - priors)
         added *= targets.weights[:, None]
-        return added
+        _add_block(sums, slots, batch, added, folding.of(targets), hand.threads)
+    return sums
 
 
-def tally_wide(layout: Layout, blocks: Iterable[Block], threads: int) -> Floats:
+def tally_wide(layout: Layout, hand: Hand) -> Floats:
     """[wide rows, 2]: the sum of the first label over each entry's rows, and their count. Rules are worded from these.
 
     Row 0, the bias's, counts every row. For multiclass the sum is of rows in the commonest class.
     """
-    slots, threads = wire(layout, False).wide, min(threads, cores())
+    slots = wire(layout, False).wide
     slots, sums = slots[slots[:, 0] <= LIST], np.zeros((layout.shapes["wide"][0], 1, 2), np.float32)
-    for batch, targets in blocks:
+    for batch, targets in hand.blocks():
         labels = (
             targets.labels[:, 0] == np.argmax(layout.offset) if layout.task == "multiclass" else targets.labels[:, 0]
         )
         added = np.stack([np.nan_to_num(labels), ~np.isnan(targets.labels[:, 0])], 1).astype(np.float32)
-        _add_block(sums, slots, batch, added, np.zeros(batch.rows, np.int32), threads)
+        _add_block(sums, slots, batch, added, np.zeros(batch.rows, np.int32), hand.threads)
         sums[0, 0] += added.sum(0, np.float64)
     return sums[:, 0]
 
 
 def _add_block(sums: Floats, slots: Indices, batch: Batch, added: Floats, folds: Ids, threads: int) -> None:
-    latest = np.zeros(len(sums) if len(batch.items) else 0, np.int32)
+    latest, threads = np.zeros(len(sums) if len(batch.items) else 0, np.int32), min(threads, cores())
     together(partial(_add_rows, sums, slots, batch, added, folds, latest, threads), threads)
 
 

@@ -1,6 +1,6 @@
-"""The one pass over the raw data: parse it, count its values, sample it, and keep the parsed rows."""
+"""The one pass over the raw data: parse it, count its values, and sample it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
@@ -12,6 +12,7 @@ import polars as pl
 from widedeep.batch import Doubles, Indices, Keyed, Targets, compact, span_positions
 from widedeep.config import Names, Options
 from widedeep.errors import WideDeepError, near_match
+from widedeep.features.encoder import Encoder
 from widedeep.features.labels import LabelCounter, Labels
 from widedeep.features.parser import Parser
 from widedeep.features.schema import Schema
@@ -21,13 +22,10 @@ from widedeep.kernels.hashing import draws
 from widedeep.kernels.threads import map_ahead
 from widedeep.messages import say
 from widedeep.model.fingerprints import labelled_rows
-from widedeep.training.inheritance import Inheritance
-from widedeep.training.spool import Spool, size_of
+from widedeep.training.spool import size_of
 
-_SAMPLE_ROWS, _SAMPLE_BYTES = (
-    {"auto": 200_000, "paper": 50_000},
-    100e6,
-)  # the search for crosses needs more than bins do
+_SAMPLE_ROWS = {"auto": 200_000, "paper": 50_000}  # the search for crosses needs more than bins do
+_SAMPLE_BYTES = 100e6
 
 
 class Chunk(NamedTuple):
@@ -43,12 +41,9 @@ class Survey:
     groups: tuple[Names, ...]  # the features that share each of the census's counters
     census: Census
     labels: Labels
-    chunks: Spool[Chunk]
     rows: int
     sample: tuple[Keyed, Targets]  # labelled rows from all over the data, in random order
-
-    def labelled(self, chunk: Chunk) -> tuple[Keyed, Targets]:
-        return labelled(chunk, self.labels, self.options, self.parser.schema)
+    count_crosses: Callable[[Census, Encoder], None]  # over all the rows
 
 
 def labelled(chunk: Chunk, labels: Labels, options: Options, schema: Schema) -> tuple[Keyed, Targets]:
@@ -70,40 +65,69 @@ def parse_chunks(
         rows += frame.height
 
 
-def survey(
-    frames: Iterable[pl.DataFrame], parser: Parser, options: Options, threads: int, inherited: Inheritance | None
-) -> Survey:
-    schema = parser.schema
-    groups = vocabulary_groups(schema, options)
-    census = Census([Counter(pl.String()) for _ in groups], options.max_entries)
-    if inherited:
-        inherited.seed_values(census)
-        frames = inherited.new_only(frames)
-    label_counter, sampler = LabelCounter(options), _Sampler(_SAMPLE_ROWS[options.preset], options.seed)
-    chunks, rows = Spool[Chunk](options.memory * 1e9 / 2), 0
-    places = {f.name: (place, f) for kind in (schema.categories, schema.lists) for place, f in enumerate(kind)}
+class Counts:
+    """How often each value and each label occurs."""
 
-    def count(frame: pl.DataFrame, keyed: Keyed, table: int) -> None:
-        for place, feature in map(places.__getitem__, groups[table]):
-            keys = keyed.items[span_positions(keyed.spans[:, place])] if feature.kind == "list" else keyed.keys[place]
-            census.counters[table].add(keys, partial(parser.texts, frame, feature))
+    def __init__(self, schema: Schema, options: Options) -> None:
+        self.groups = vocabulary_groups(schema, options)
+        self.census = Census([Counter(pl.String()) for _ in self.groups], options.max_entries)
+        self.labels, self.rows = LabelCounter(options), 0
+        self._places = {f.name: (at, f) for kind in (schema.categories, schema.lists) for at, f in enumerate(kind)}
 
-    for frame, chunk in parse_chunks(frames, parser, options, threads):
-        label_counter.add(frame)
-        for _ in map_ahead(partial(count, frame, chunk.keyed), range(len(groups)), threads):
+    def add(self, frame: pl.DataFrame, keyed: Keyed, parser: Parser, threads: int) -> None:
+        def count(table: int) -> None:
+            for at, feature in map(self._places.__getitem__, self.groups[table]):
+                keys = keyed.items[span_positions(keyed.spans[:, at])] if feature.kind == "list" else keyed.keys[at]
+                self.census.counters[table].add(keys, partial(parser.texts, frame, feature))
+
+        self.labels.add(frame)
+        for _ in map_ahead(count, range(len(self.groups)), threads):
+            pass
+        self.census.trim()
+        self.rows += frame.height
+
+    def merge(self, other: "Counts") -> None:
+        merge_census(self.census, other.census)
+        self.labels.merge(other.labels)
+        self.rows += other.rows
+
+
+def merge_census(census: Census, other: Census) -> None:
+    for counter, others in zip(census.counters, other.counters, strict=True):
+        counter.merge(others.held())
+    census.floor = max(census.floor, other.floor)
+    census.trim()
+
+
+def cross_census(encoder: Encoder, options: Options) -> Census:
+    counters = [Counter(pl.Array(pl.Int32, len(cross.features))) for cross in encoder.encoding.crosses]
+    return Census(counters, options.max_entries)
+
+
+def count_crosses(census: Census, encoder: Encoder, chunks: Iterable[Chunk], threads: int) -> None:
+    first = len(encoder.encoding.vocabularies)
+    pieces = (piece for chunk in chunks for _, piece in encoder.pieces(chunk.keyed))
+    for found in map_ahead(encoder.cross_keys, pieces, threads):
+        for _ in map_ahead(lambda item: census.counters[item[0] - first].add(*item[1]), found.items(), threads):
             pass
         census.trim()
-        sampler.add(chunk)
-        chunks.append(chunk)
-        rows += frame.height
-    labels = inherited.model.description.labels if inherited else label_counter.freeze()
-    sample = labelled(sampler.sample(), labels, options, schema)
+
+
+def conclude(
+    counts: Counts,
+    sampled: Chunk,
+    labels: Labels,
+    parser: Parser,
+    options: Options,
+    count_crosses: Callable[[Census, Encoder], None],
+) -> Survey:
+    sample, rows = labelled(sampled, labels, options, parser.schema), counts.rows
     if not len(sample[1].labels):
         raise WideDeepError(
             f"Too few of the {rows:,} rows have a label and a weight above 0. Pick those that do with `where`."
         )
     say(f"Read {rows:,} rows. {labels.describe()}")
-    return Survey(parser, options, groups, census, labels, chunks, rows, sample)
+    return Survey(parser, options, counts.groups, counts.census, labels, rows, sample, count_crosses)
 
 
 def vocabulary_groups(schema: Schema, options: Options) -> tuple[Names, ...]:
@@ -121,12 +145,16 @@ def vocabulary_groups(schema: Schema, options: Options) -> tuple[Names, ...]:
     return (*filter(None, options.shared), *((name,) for name in names if name not in listed))
 
 
-class _Sampler:
+class Sampler:
     """Keeps the rows with the smallest hashes, which makes a uniform sample however the data is cut or sorted."""
 
-    def __init__(self, rows: int, seed: int) -> None:
-        self._rows, self._seed, self._bar = rows, seed, 1.0
+    def __init__(self, options: Options) -> None:
+        self._rows, self._seed, self._bar = _SAMPLE_ROWS[options.preset], options.seed, 1.0
         self._parts: list[tuple[Chunk, Doubles]] = []
+
+    def expect(self, rows: int, size: int) -> None:
+        """Given the rows and bytes of all the data, keep little more of any part of it than the sample will."""
+        self._bar = min(1.1 * self._rows / max(rows, 1), 1.1 * _SAMPLE_BYTES / max(size, 1), 1)
 
     def add(self, chunk: Chunk) -> None:
         part = self._under_bar(chunk, draws(chunk.serials, self._seed, 1))
