@@ -12,8 +12,9 @@ from widedeep.errors import WideDeepError
 class Part:
     name: str
     schema: Mapping[str, pl.DataType]  # empty where there is nothing at all, not even a header
-    read: Callable[[list[str]], Iterator[pl.DataFrame]]  # these columns, in frames of any bounded height
+    read: Callable[..., Iterator[pl.DataFrame]]  # a list of columns, in frames of any bounded height
     positional: bool = False  # its names come from the order of its columns, not from a header
+    height: int = 0  # its rows, if `read` also takes `rows`, a range of them
 
 
 def folded(name: str) -> str:

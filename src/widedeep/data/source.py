@@ -16,7 +16,7 @@ from widedeep.data.delimited import open_delimited
 from widedeep.data.files import find_files, first_bytes, text_blocks
 from widedeep.data.json_lines import open_json_lines
 from widedeep.data.part import Part, respell
-from widedeep.data.tables import _polars_errors, by_place, open_parquet, open_table
+from widedeep.data.tables import open_parquet, open_table
 from widedeep.data.values import common_type, convert
 from widedeep.errors import WideDeepError, near_match
 
@@ -89,11 +89,11 @@ class Source:
         needed = [*columns, *(self._condition.columns if self._condition else ())]
         self.require(needed)
         types = {name: self._type_of(name) for name in needed}
-        heights = {str(path): _parquet_height(path) for path in self.paths if _is_parquet(path)}
-        most = max(min(-(-sum(heights.values()) // count), _CELLS_A_PIECE // max(len(types), 1)), 1)
+        height = sum(part.height for part, _ in self._parts)
+        most = max(min(-(-height // count), _CELLS_A_PIECE // max(len(types), 1)), 1)
         pieces = []
         for part, written in self._parts:
-            for cut in _cut_parquet(part, heights[part.name], most) if heights.get(part.name) else [part]:
+            for cut in _cut(part, most):
                 piece = copy.copy(self)
                 piece._parts, piece._types, piece.paths = [(cut, written)], types, []
                 pieces.append(piece)
@@ -145,34 +145,18 @@ def paths_in(data: Data) -> list[PathName]:
     return list(given) if all(isinstance(each, str | os.PathLike) for each in given) else []
 
 
-def _is_parquet(path: Path) -> bool:
-    return first_bytes(path) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
-
-
-def _scan(path: PathName) -> pl.LazyFrame:
-    return pl.scan_parquet(Path(path).absolute(), glob=False, hive_partitioning=False)
-
-
-def _parquet_height(path: Path) -> int:
-    with _polars_errors(f"{path} as Parquet"):
-        return _scan(path).select(pl.len()).collect().item()
-
-
-def _cut_parquet(part: Part, height: int, most: int) -> list[Part]:
-    """Even ranges of the file's rows, with at most this many in each."""
-    name, names, rows = part.name, list(part.schema), -(-height // -(-height // most))
-
-    def read(start: int, columns: list[str]) -> Iterator[pl.DataFrame]:
-        with _polars_errors(f"{name} as Parquet"):
-            yield _scan(name).slice(start, rows).select(by_place(names, columns)).collect()
-
-    return [replace(part, read=partial(read, start)) for start in range(0, height, rows)]
+def _cut(part: Part, most: int) -> list[Part]:
+    """Even ranges of the part's rows, with at most this many in each, if it can be read in ranges."""
+    count = -(-part.height // most)
+    ranges = (range(part.height * at // count, part.height * (at + 1) // count) for at in range(count))
+    return [replace(part, read=partial(part.read, rows=rows)) for rows in ranges] or [part]
 
 
 def _open_file(path: Path, reading: Reading, expected: Sequence[str]) -> Part:
-    if _is_parquet(path):
+    magic = first_bytes(path)
+    if magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
         return open_parquet(path)
-    if first_bytes(path) == b"PK\3\4":
+    if magic == b"PK\3\4":
         raise WideDeepError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
     with closing(text_blocks(path, reading.encoding, HEAD_SIZE)) as blocks:
         head = next(blocks, b"").decode()

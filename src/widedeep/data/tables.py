@@ -36,18 +36,18 @@ def open_parquet(path: Path) -> Part:
     name = str(path)
     with _polars_errors(f"{name} as Parquet"):
         scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-        schema = dict(scan.collect_schema())
+        schema, height = dict(scan.collect_schema()), scan.select(pl.len()).collect().item()
 
-    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+    def read(columns: list[str], rows: range = range(height)) -> Iterator[pl.DataFrame]:
         # Slices, because Polars' own streaming runs ahead of a slow reader without bound.
         window = max(WINDOW_CELLS // len(columns), 4096)
         if any(schema[column].is_nested() for column in columns):
             window = min(window, 1 << 16)
         with _polars_errors(f"{name} as Parquet"):
-            for start in range(0, scan.select(pl.len()).collect().item(), window):
-                yield scan.slice(start, window).select(by_place(list(schema), columns)).collect()
+            for start in rows[::window]:
+                yield scan.slice(start, min(window, rows.stop - start)).select(by_place(list(schema), columns)).collect()
 
-    return Part(name, schema, read)
+    return Part(name, schema, read, height=height)
 
 
 def open_table(data: Any, expected: Sequence[str]) -> Part:

@@ -135,7 +135,7 @@ class Printer:
 
     def _sample(self, hashes: Keys, counts: Doubles, times: Doubles) -> None:
         keys, firsts, places = np.unique(np.append(self.sample, hashes), return_index=True, return_inverse=True)
-        self.sample_counts = np.bincount(places, np.append(self.sample_counts, counts))[:_SAMPLE]
+        self.sample_counts = np.bincount(places, np.append(self.sample_counts, counts))[:_SAMPLE].astype(float)
         self.sample, self.sample_times = keys[:_SAMPLE], np.append(self.sample_times, times)[firsts[:_SAMPLE]]
         if len(keys) > _SAMPLE:
             self._bar = self.sample[-1]

@@ -49,7 +49,7 @@ class Dealer:
     ) -> Iterator[tuple[list[Block], list[Block]]]:
         """Shuffled pieces to learn from, and to validate on."""
         parts = (
-            (piece, Targets(*(array[rows] for array in targets)))
+            (piece, Targets._make(array[rows] for array in targets))
             for keyed, targets in (labelled(chunk, self.labels, self.options, self.parser.schema) for chunk in chunks)
             for rows, piece in self.encoder.pieces(keyed)
         )

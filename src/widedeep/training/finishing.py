@@ -90,8 +90,8 @@ def _score(
         folds = folding.of(block.targets) if layout.counted else np.zeros(block.rows, int)
         for fold in np.unique(folds):
             rows, seen = np.flatnonzero(folds == fold), weights.statistics[fold :: folding.folds].copy()
-            logits = Scorer(layout, weights._replace(statistics=seen)).logits(block.batch.take(rows), hand.threads)
-            scored.append((logits, block.targets.take(rows)))
+            scorer = Scorer(layout, weights._replace(statistics=seen), shortcuts=False)
+            scored.append((scorer.logits(block.batch.take(rows), hand.threads), block.targets.take(rows)))
     return scored
 
 

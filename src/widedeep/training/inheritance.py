@@ -141,7 +141,7 @@ class Inheritance:
             kept = np.append(0, np.flatnonzero(ids))
             yield new, new.row + ids[kept], old.row + kept
 
-    def _stored(self, name: str) -> Floats:
+    def _stored(self, name: str) -> np.ndarray:
         return self._archive[f"training/{name}"]
 
     def _waiting(self, tables: range) -> list[Waiting]:

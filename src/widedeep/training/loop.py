@@ -162,7 +162,7 @@ class Trainer:
 
 
 def _evaluate(layout: Layout, weights: Weights, unseen: np.ndarray, hand: Hand) -> Evaluation:
-    scorer = Scorer(layout, weights)
+    scorer = Scorer(layout, weights, shortcuts=False)
     evaluation = Evaluation(layout.task, [str(output) for output in range(layout.outputs)], grouped=False)
     for batch, targets in hand.blocks():
         scores = activate(scorer.logits(_hide(layout, batch, unseen), hand.threads), layout.task)

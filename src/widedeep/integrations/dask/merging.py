@@ -70,7 +70,8 @@ def merged(state: State, rules: Rules, *changes: Change) -> State:
     state, change = copy_of(state), added(*changes)
     weights, moments, rows = state.weights, state.moments, change.wide.rows
     for name, total in zip(_LAYERS, change.layers, strict=True):
-        state.arrays()[name] += total / np.float32(change.workers)
+        is_sum = name == "layer_squares" and not rules.adam  # AdaGrad's are a sum over rows, and Adam's a mean
+        state.arrays()[name] += total if is_sum else total / np.float32(change.workers)
     _apply(weights.embeddings, moments.embedding_squares, *change.embeddings)
 
     wide, ftrl = weights.wide.take(rows, 0), moments.ftrl.take(rows, 0)
