@@ -106,11 +106,11 @@ class Printer:
 
     def merge(self, later: "Printer") -> None:
         """Take what another noted of the rows that come next."""
+        self._runs.append(self._last_run)  # the other's runs count from its own first row, so this closes a gap
         self._follow(later._head, later._head_serials)  # for the runs that span the two
         if later.rows >= RUN:
             self._tail, self._tail_serials = later._tail, later._tail_serials
-            # The other's runs are counted from its own first row. The last one here closes the gap before them.
-            self._runs, self._last_run = [*self._runs, self._last_run, *later._runs], later._last_run
+            self._runs, self._last_run = self._runs + later._runs, later._last_run
         self.matches += later.matches
         self.rows += later.rows
         self._whole += later._whole
