@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from widedeep.batch import Doubles, Floats, Ids, Indices
-from widedeep.kernels.jit import kernel
+from widedeep.kernels.jit import inline, kernel
 
 FINE, COARSE = range(2)
 """Fine bins stand for a number alone, and coarse ones for it in a cross."""
@@ -59,22 +59,21 @@ def fit_scale(sample: Doubles, scaling: str, even: bool) -> Scale:
 
 @kernel
 def encode_numbers(
-    values: Doubles, plan: Indices, edges: Doubles, scaled: Floats, bins: Ids, raw: bool, numbers: Floats, ids: Ids
-) -> None:
-    """Write each number's scaled value, missing flag and bins.
+    values: Doubles, plan: Indices, edges: Doubles, scaled: Floats, bins: Ids, raw: bool, numbers: Floats, ids: Ids,
+    ranks: Indices,
+) -> None:  # fmt: skip
+    """Write each number's scaled value, missing flag and bins. `ranks` is room for the rows that are done at once.
 
     A row of `plan` is: first edge, count of edges, first rank, the flag's column and the columns of the two bins,
     each -1 for none.
     """
-    for begin in range(0, values.shape[1], 512):
+    for begin in range(0, values.shape[1], len(ranks)):
         for number in range(len(values)):
             first_edge, count, first_rank, flag = plan[number, 0], plan[number, 1], plan[number, 2], plan[number, 3]
-            for row in range(begin, min(begin + 512, values.shape[1])):
-                value, rank, left = values[number, row], 0, count + 1
-                while left > 1:
-                    half = left >> 1
-                    rank += half * (edges[uint64(first_edge + rank + half - 1)] <= value)
-                    left -= half
+            block = values[number, begin : begin + len(ranks)]
+            _search(edges[first_edge : first_edge + count], block, ranks)
+            for row in range(begin, begin + len(block)):
+                value, rank = block[row - begin], ranks[row - begin]
                 missing = np.isnan(value)
                 place = uint64(first_rank + (count + 1 if missing else rank))
                 numbers[row, number] = min(max(value, -LARGEST), LARGEST) if raw and not missing else scaled[place]
@@ -83,3 +82,16 @@ def encode_numbers(
                 for level in range(2):
                     if plan[number, 4 + level] >= 0:
                         ids[row, plan[number, 4 + level]] = bins[place, level]
+
+
+@inline
+def _search(edges: Doubles, values: Doubles, ranks: Indices) -> None:
+    """Count the edges at or below each value. All bisections advance together, so that none waits on its own loads."""
+    for row in range(len(values)):
+        ranks[row] = 0
+    left = len(edges) + 1
+    while left > 1:
+        half = left >> 1
+        for row in range(len(values)):
+            ranks[row] += half & -int64(edges[uint64(ranks[row] + half - 1)] <= values[row])
+        left -= half

@@ -16,6 +16,7 @@ from widedeep.features.keys import MISSING
 from widedeep.features.tables import Tables
 
 _CROSS_ITEMS_AT_ONCE = 4_000_000
+_NUMBERS_AT_ONCE = 256
 
 
 class Encoder:
@@ -137,7 +138,8 @@ class Encoder:
             for number, value in self._held_numbers:
                 values[number, np.isnan(values[number])] = value
         if len(values):
-            encode_numbers(values, self._number_plan, *self._ranks, encoding.scaling == "none", numbers, ids)
+            raw, room = encoding.scaling == "none", np.empty(_NUMBERS_AT_ONCE, np.int64)
+            encode_numbers(values, self._number_plan, *self._ranks, raw, numbers, ids, room)
         for column, factors in enumerate(self._products, len(values) + len(encoding.flagged)):
             numbers[:, column] = numbers[:, factors].prod(1, np.float64).clip(-LARGEST, LARGEST)
         if len(self._vector_scales):
