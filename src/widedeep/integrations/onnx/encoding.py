@@ -82,24 +82,24 @@ class _Features:
         if feature.column not in self._sent:
             stored = self._stored(feature)
             return Bag(graph("Gather", stored.batch.ids[:, place].astype(np.int64), stored.row))
-        known = self._ids(table)
-        known[""] = self._encoding.held.get(feature.name, known[""])
+        names = self._vocabularies[table].names
+        missing = self._encoding.held.get(feature.name, names.is_null().arg_true()[-1])
         cells = graph("Unsqueeze", self._sent[feature.column], [1])
         if not feature.part:
-            return Bag(graph.look_up(cells, _respelled(known)))
+            return Bag(graph.look_up(cells, *_spellings(names, missing)))
         # The hour of the week tells both parts of a time. One more entry is for a missing time.
         keys = part_keys(np.arange(_HOURS_A_WEEK, dtype=float) * HOUR, feature.part).tolist()
         by_key = {key: index for index, key in enumerate(self._vocabularies[table].keys.tolist())}
         hours = graph.cast(graph("Floor", graph("Div", cells, float(HOUR))), "int64")
         hour = graph("Where", _finite(graph, cells), graph("Mod", hours, _HOURS_A_WEEK), _HOURS_A_WEEK)
-        return Bag(graph("Gather", [*(by_key.get(key, UNKNOWN) for key in keys), known[""]], hour))
+        return Bag(graph("Gather", [*(by_key.get(key, UNKNOWN) for key in keys), missing], hour))
 
     def items(self, place: int, feature: Feature) -> Bag:
         graph = self._graph
         if feature.column not in self._sent:
             return self._stored_items(place, self._stored(feature))
-        known = self._ids(self._encoding.lists[place].table) | {"": _PADDING}
-        ids = graph.look_up(self._sent[feature.column], _respelled(known))
+        names = self._vocabularies[self._encoding.lists[place].table].names
+        ids = graph.look_up(self._sent[feature.column], *_spellings(names, _PADDING))
         real = graph("Greater", ids, _PADDING)
         weights = graph.cast(real, "float32")
         if feature.weights:
@@ -130,11 +130,6 @@ class _Features:
             values = graph("Gather", stored.keyed.vectors[:, first : first + feature.width], rows)
         return _clipped(graph, graph("Mul", graph.cast(values, "float64"), self._encoding.vector_scales[place]))
 
-    def _ids(self, table: int) -> dict[str, int]:
-        """Each value's id. The missing value is the empty text."""
-        names = self._vocabularies[table].names.fill_null("").to_list()
-        return {name: index for index, name in enumerate(names)}
-
     def _stored_items(self, place: int, stored: _Stored) -> Bag:
         graph, batch = self._graph, stored.batch
         starts, stops = batch.spans[:, place].T
@@ -157,8 +152,8 @@ class _Features:
             nothing = pl.repeat(None, len(ids), eager=True)
             keyed = parser.frame(pl.DataFrame({name: ids if name == key else nothing for name in self._sent}))
             if table:
-                rows = {name: row for row, name in enumerate(canonical_texts(ids).fill_null(""))}
-                row = graph.look_up(self._sent[table.key], _respelled(rows), default=len(ids) - 1)
+                padding = len(ids) - 1
+                row = graph.look_up(self._sent[table.key], *_spellings(canonical_texts(ids), padding), default=padding)
             else:
                 row = graph("Expand", 0, graph("Shape", next(iter(self._sent.values())), end=1))
             self._tables[key] = _Stored(keyed, self._uncrossed.encode(keyed), graph("Unsqueeze", row, [1]))
@@ -170,8 +165,14 @@ class _Features:
         return Encoder(replace(self._encoding, crosses=()), keys, self._model.encoder.scales)
 
 
-def _respelled(ids: dict[str, int]) -> dict[str, int]:
-    return ids | {other: ids[text] for text, others in _SPELLINGS.items() if text in ids for other in others}
+def _spellings(names: pl.Series, missing: int) -> tuple[pl.Series, pl.Series]:
+    """Every text that stands for one of these distinct names, and that name's place. Null is the `missing` value."""
+    known = pl.DataFrame({"text": names, "id": np.arange(len(names))}).drop_nulls()
+    known = pl.concat([known, pl.DataFrame({"text": [""], "id": [missing]})])
+    special = known.filter(pl.col("text").is_in(list(_SPELLINGS))).rows()
+    others = [(other, place) for text, place in special for other in _SPELLINGS[text]]
+    known = pl.concat([known, pl.DataFrame(others, known.schema, orient="row")])
+    return known["text"], known["id"]
 
 
 def _finite(graph: Graph, values: Value) -> Value:
@@ -234,8 +235,8 @@ def _cross(graph: Graph, encoder: Encoder, column: Column, members: Mapping[str,
         if weights is not None and own_weights is not None:
             weights = graph("Min", weights, np.float32(1e12))
         keys = _mix(graph, keys)
-    known = {key: index for index, key in enumerate(encoder.tables[column.table].view(np.int64).tolist())}
-    return Bag(graph.look_up(graph.cast(keys, "int64"), known), weights)
+    known = pl.Series(encoder.tables[column.table].view(np.int64))
+    return Bag(graph.look_up(graph.cast(keys, "int64"), known, pl.int_range(len(known), eager=True)), weights)
 
 
 def _mix(graph: Graph, bits: Value) -> Value:

@@ -1,9 +1,10 @@
 """Writing an ONNX graph as ordinary expressions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from widedeep.errors import WideDeepError, needing
 
@@ -57,16 +58,16 @@ class Graph:
     def pick(self, value: Value, columns: Any) -> Value:
         return self("Gather", value, np.array(columns, np.int64), axis=1)
 
-    def look_up(self, value: Value, table: Mapping[str, int] | Mapping[int, int], default: int = 0) -> Value:
-        keys = "keys_strings" if isinstance(next(iter(table)), str) else "keys_int64s"
+    def look_up(self, value: Value, keys: pl.Series, ids: pl.Series, default: int = 0) -> Value:
+        """The id beside the key that equals each value. The keys are distinct, and text or 64-bit integers."""
         out = self("LabelEncoder", value, domain="ai.onnx.ml", default_int64=default)
         # Filled directly, since `make_node` checks each of what may be millions of entries in Python.
         attributes, kinds = self._nodes[-1].attribute, onnx.AttributeProto
-        attributes.add(name="values_int64s", type=kinds.INTS, ints=table.values())
-        if keys == "keys_strings":
-            attributes.add(name=keys, type=kinds.STRINGS, strings=[str(key).encode() for key in table])
+        attributes.add(name="values_int64s", type=kinds.INTS, ints=ids.to_list())
+        if keys.dtype == pl.String:
+            attributes.add(name="keys_strings", type=kinds.STRINGS, strings=keys.cast(pl.Binary).to_list())
         else:
-            attributes.add(name=keys, type=kinds.INTS, ints=table)
+            attributes.add(name="keys_int64s", type=kinds.INTS, ints=keys.to_list())
         return out
 
     def serialise(self, result: Value, name: str, shape: Shape, metadata: dict[str, str]) -> bytes:
