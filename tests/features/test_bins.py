@@ -54,3 +54,11 @@ def test_scaling_keeps_order_within_0_and_1(sample, values, even):
     scaled, _, bins = encode(sample, sorted(values), even=even)
     assert 0 <= scaled[0] <= scaled[-1] <= 1 and (np.diff(scaled) >= 0).all()
     assert (np.diff(bins, axis=0) >= 0).all() and bins.min() > MISSING_BIN
+
+
+@pytest.mark.parametrize("distinct", [1, 2, 3, 255, 1000])
+def test_ranks_are_those_of_a_plain_search(distinct):
+    scale = fit_scale(np.arange(distinct, dtype=float), "quantile", False)
+    values = np.random.default_rng(distinct).integers(-4, 2 * distinct + 4, 777) / 2  # some lie on an edge
+    expected = scale.scaled[np.searchsorted(scale.edges, values, "right")]
+    np.testing.assert_array_equal(encode(np.arange(distinct), values)[0], expected)

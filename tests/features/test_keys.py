@@ -123,3 +123,9 @@ def test_no_input_compiles_a_second_version():
     ):
         text_keys(values)
     assert len(key_kernels.key_texts.signatures) == len(key_kernels.key_integers.signatures) == 1
+
+
+def test_integers_are_spelled_as_their_text_is():
+    values = pl.Series([0, -7, None, 2**63 - 1])
+    assert canonical_texts(values).to_list() == ["0", "-7", None, str(2**63 - 1)]
+    assert canonical_texts(values).equals(canonical_texts(values.cast(pl.String)), check_names=True)

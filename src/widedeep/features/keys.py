@@ -43,7 +43,11 @@ def integer_keys(values: Indices) -> Keys:
 
 def canonical_texts(values: Cells) -> pl.Series:
     """One spelling for each key: trimmed, "1024" for "1024.0", "true" for "TRUE", and null for a missing value."""
-    text = pl.first().str.strip_chars(_BLANKS).str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
+    if isinstance(values, pl.Series) and values.dtype.is_integer():
+        return as_text(values).alias("text")
+    # Worked out ahead, since Polars would repeat it for each branch below.
+    trimmed = as_text(values).str.strip_chars(_BLANKS).str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
+    text = pl.first()
     respelled = (
         pl.when(text.is_in(["", "NaN", "nan"]))
         .then(None)
@@ -51,7 +55,7 @@ def canonical_texts(values: Cells) -> pl.Series:
         .then(text.str.to_lowercase())
         .otherwise(text.replace("-0", "0"))
     )
-    return as_text(values).to_frame().select(respelled.alias("text")).to_series()
+    return trimmed.to_frame().select(respelled.alias("text")).to_series()
 
 
 def warm() -> None:

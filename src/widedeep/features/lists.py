@@ -87,9 +87,11 @@ def split(cells: Cells, separator: str) -> tuple[Indices, Cells]:
 
 def split_words(cells: Cells) -> tuple[Indices, pl.Series]:
     """Lower-case words. In scripts without spaces, pairs of characters, and the two ends of each run."""
-    text = as_text(cells).str.normalize("NFKC").str.to_lowercase()
+    text = pl.first().str.normalize("NFKC").str.to_lowercase()
     # Doubling each character round a space turns "abc" into "a ab bc c".
-    return _flatten(text.str.replace_all(f"[{UNSPACED_SCRIPTS}]", "$0 $0").str.extract_all(_WORD))
+    words = text.str.replace_all(f"[{UNSPACED_SCRIPTS}]", "$0 $0").str.extract_all(_WORD)
+    # The streaming engine shares one column's rows among the cores.
+    return _flatten(as_text(cells).to_frame().lazy().select(words).collect(engine="streaming").to_series())
 
 
 def _split_text(text: pl.Series, separator: str) -> pl.Series:

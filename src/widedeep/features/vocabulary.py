@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles, Ids, Indices, Keys
+from widedeep.features.tables import Tables
 from widedeep.kernels import keytable
 
 FORGOTTEN = 0.2
@@ -81,9 +82,10 @@ class Counter:
 
     def credit(self, waiting: Waiting) -> Waiting:
         """Add earlier counts to the keys that have come again, and return the others."""
-        _, here, there = np.intersect1d(self._keys[: self.size], waiting.keys, assume_unique=True, return_indices=True)
-        self._counts[here] += waiting.counts[there]
-        return Waiting(np.delete(waiting.keys, there), np.delete(waiting.counts, there))
+        places = _places(waiting.keys, self._keys[: self.size])
+        again = places > 0
+        self._counts[places[again]] += waiting.counts[again]
+        return Waiting(waiting.keys[~again], waiting.counts[~again])
 
     def held(self) -> Vocabulary:
         return Vocabulary(self._keys[: self.size], self._counts[: self.size], pl.concat(self._names, rechunk=False))
@@ -96,7 +98,7 @@ class Census:
         self.counters, self._budget = list(counters), budget
         self.floor = 0.0
         """The highest count that the budget has pushed out."""
-        self._incumbents = [np.zeros(0, np.uint64) for _ in counters]
+        self._incumbents = [np.zeros(1, np.uint64) for _ in counters]
         self.waiting = [Waiting(np.zeros(0, np.uint64), np.zeros(0)) for _ in counters]
 
     def inherit(self, vocabularies: Sequence[Vocabulary], waiting: Sequence[Waiting]) -> None:
@@ -121,7 +123,8 @@ class Census:
         for table, kept in enumerate(self._commonest()):
             held = self.counters[table].held()
             kept = kept[np.argsort(-held.counts[kept], kind="stable")]
-            admitted = (held.counts[kept] >= min_count) | np.isin(held.keys[kept], self._incumbents[table])
+            admitted = held.counts[kept] >= min_count
+            admitted[~admitted] = _places(held.keys[kept[~admitted]], self._incumbents[table]) > 0
             vocabularies.append(held.take(kept[admitted]))
             keys = np.append(held.keys[kept[~admitted]], absent[table].keys)
             counts = np.append(held.counts[kept[~admitted]], absent[table].counts)
@@ -139,3 +142,11 @@ class Census:
             floor = max(floor, np.partition(np.concatenate(ranks), -self._budget)[-self._budget])
             self.floor = max(self.floor, floor)
         return [1 + np.flatnonzero(rank >= floor) for rank in ranks]
+
+
+def _places(wanted: Keys, keys: Keys) -> Ids:
+    """Each wanted key's entry among a vocabulary's `keys`, or 0. NumPy's set operations would sort both."""
+    places = np.zeros((len(wanted), 1), np.int32)
+    if len(wanted):
+        Tables([keys]).look_up(np.require(wanted, None, ["C", "W"])[None], np.zeros(1, np.int64), places, 0)
+    return places[:, 0]
