@@ -1,5 +1,6 @@
 """The options, declared once for Python, TOML and the command line."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,6 +15,16 @@ Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]
 Names = tuple[str, ...]
 Declared = TypeVar("Declared", bound=msgspec.Struct)
+_EXAMPLES = {
+    **dict.fromkeys(("crosses", "numeric_crosses", "shared"), 'lists of column names, such as [["a", "b"]]'),
+    "lists": 'each column with its separator, such as {"tags": "|"}',
+    "list_weights": 'each list with the column of its weights, such as {"history": "minutes"}',
+    "hidden": "a list of widths, such as [64, 32]",
+    **dict.fromkeys(
+        ("label", "categorical", "numeric", "text", "ignore", "training_only", "context", "wide", "deep"),
+        'column names as strings, such as "a" or ["a", "2"]',
+    ),
+}
 
 
 def about(text: str) -> Meta:
@@ -116,11 +127,13 @@ def parse_as(kind: type[Declared], given: Mapping[str, Any]) -> Declared:
     try:
         return msgspec.convert(msgspec.to_builtins(given, enc_hook=_plain), kind)
     except (msgspec.ValidationError, TypeError) as error:
-        raise WideDeepError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
+        at = re.search(r"`\$\.(\w+)", str(error))
+        example = f" `{at[1]}` takes {_EXAMPLES[at[1]]}." if at and at[1] in _EXAMPLES else ""
+        raise WideDeepError(f"Bad option: {str(error).replace('`$.', '`')}.{example}") from None
 
 
 def _plain(value: Any) -> Any:
     """NumPy and pandas values as Python's own."""
     if not hasattr(value, "tolist"):
-        raise TypeError(f"a {type(value).__name__} cannot be an option's value")
+        raise TypeError(f"this {type(value).__name__} cannot be an option's value")
     return value.tolist()

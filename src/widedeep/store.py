@@ -23,15 +23,14 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from widedeep.data.output import atomic_write
+from widedeep.data.output import MODEL_OPENING, atomic_write, checked_path
 from widedeep.errors import WideDeepError
 
 FORMAT_VERSION = 1
 
-# The file: the header's length (8 bytes), the header, the tensors. The header opens with these bytes in every
-# format version. The checksum comes next, and covers every byte of the file but its own.
-_OPENING = rb'{"__metadata__":{"widedeep":"{\"checksum\":\"'
-_CHECKSUM = slice(8 + len(_OPENING), 8 + len(_OPENING) + 32)
+# The file: the header's length (8 bytes), the header, the tensors. The header opens with `MODEL_OPENING`.
+# The checksum comes next, and covers every byte of the file but its own.
+_CHECKSUM = slice(8 + len(MODEL_OPENING), 8 + len(MODEL_OPENING) + 32)
 _MOST_HEADER_BYTES = 100_000_000  # safetensors' own limit
 _ALIGNMENT = 64  # a cache line
 _PIECE_BYTES = 1 << 20  # small enough to be hashed while it is still in cache
@@ -69,7 +68,7 @@ def write(
     for piece in _pieces(ordered):
         checksum.update(piece)
     header[_CHECKSUM] = checksum.hexdigest().encode()
-    with atomic_write(path, mode=mode) as file:
+    with atomic_write(path, mode=mode, content="model") as file:
         file.write(header)
         for piece in _pieces(ordered):
             file.write(piece)
@@ -128,9 +127,10 @@ class Reader:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path, self._lock, self._opening = path, threading.Lock(), b""
+        file = checked_path(path, "the model to load")
         self._mapping = path.mapping if isinstance(path, Snapshot) else None
         with self._naming_errors():
-            self._file: Any = self._mapping or Path(path).open("rb", buffering=0)  # noqa: SIM115
+            self._file: Any = self._mapping or file.open("rb", buffering=0)
         self.close = weakref.finalize(self, (lambda: None) if self._mapping else self._file.close)
 
     def read(self, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
@@ -184,14 +184,14 @@ def _read(
     file: BufferedReader | mmap.mmap, path: object, kind: type[T], wanted: Callable[[str], bool]
 ) -> tuple[T, dict[str, NDArray]]:
     header = file.read(_CHECKSUM.start)
-    if header[8:] != _OPENING:
+    if header[8:] != MODEL_OPENING:
         raise WideDeepError(f"{path} is not a widedeep model file, or its start is damaged. Check the path.")
     header_bytes = int.from_bytes(header[:8], "little")
     tensor_bytes = (len(file) if isinstance(file, mmap.mmap) else os.fstat(file.fileno()).st_size) - 8 - header_bytes
     try:
-        if not len(_OPENING) < header_bytes <= _MOST_HEADER_BYTES or tensor_bytes < 0:
+        if not len(MODEL_OPENING) < header_bytes <= _MOST_HEADER_BYTES or tensor_bytes < 0:
             raise ValueError("its header is cut short")
-        header += file.read(header_bytes - len(_OPENING))
+        header += file.read(header_bytes - len(MODEL_OPENING))
         fields = msgspec.json.decode(header[8:], type=dict[str, msgspec.Raw])
         metadata = msgspec.json.decode(fields.pop("__metadata__"), type=dict[str, str])
         envelope = msgspec.json.decode(metadata["widedeep"], type=_Envelope)

@@ -76,3 +76,41 @@ def test_a_closed_pipe_is_quiet(files):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_no_command_writes_over_another_kind_of_file(files, tmp_path, capsys):
+    model, log = files
+    live, table = tmp_path / "live.wd", tmp_path / "test.csv"
+    wd.load(model).save(live)
+    table.write_text("a\n1\n")
+    assert main(["predict", model, log, "-o", str(live)]) == main(["report", model, log, "-o", str(live)]) == 2
+    assert main(["train", log, "--label", "label", "-o", str(table)]) == 2
+    assert capsys.readouterr().err.count("Error: The output") == 3
+    assert wd.load(live).options.label == ("label",) and table.read_text() == "a\n1\n"
+
+
+def test_a_dash_is_standard_output(files, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    assert main(["predict", *files, "-o", "-"]) == 0
+    assert capfd.readouterr().out.startswith("score\n")
+    assert main(["report", *files, "-o", "-"]) == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_values_after_a_space_get_a_hint(files, tmp_path, capsys):
+    assert main(["train", files[1], "--ignore", "user", "device", "-o", str(tmp_path / "m.wd")]) == 2
+    assert "join the values with commas" in capsys.readouterr().err
+
+
+def test_what_is_not_a_path_is_refused(files):
+    from widedeep.release import promote
+
+    model = wd.load(files[0])
+    for call in (
+        lambda: wd.load(model),
+        lambda: model.save(None),
+        lambda: promote(model, model),
+        lambda: wd.train(files[1], label="label", checkpoint=True),
+    ):
+        with pytest.raises(wd.WideDeepError, match="as a path"):
+            call()

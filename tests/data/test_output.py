@@ -7,6 +7,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from widedeep import store
+from widedeep.config import Reading
 from widedeep.data.output import atomic_write, check_output, mode_of, write_frames
 from widedeep.errors import WideDeepError
 
@@ -119,3 +121,25 @@ def test_stdout(capsys):
     frame = pl.DataFrame({"id": ["007"], "nested": [{"k": [1]}]})
     assert write_frames([frame, frame], None) == 2
     assert capsys.readouterr().out == "id,nested\n" + '007,"{""k"": [1]}"\n' * 2
+
+
+def test_only_a_model_replaces_a_model_and_only_a_table_takes_a_tables_name(tmp_path):
+    model, notes, table = tmp_path / "live", tmp_path / "notes.txt", tmp_path / "test.parquet"
+    notes.write_text("anything")
+    write_frames([pl.DataFrame({"a": [1]})], table)
+    (tmp_path / "link.wd").symlink_to(table)
+    for path in (model, model, notes, os.devnull):
+        store.write(path, Reading(), {})
+    before = model.read_bytes(), table.read_bytes()
+    assert notes.read_bytes() == before[0]
+    with pytest.raises(WideDeepError, match="is a widedeep model"):
+        write_frames([pl.DataFrame({"a": [1]})], model)
+    for path, message in ((model, "is a widedeep model"), (table, "named like a table")):
+        with pytest.raises(WideDeepError, match=message):
+            check_output(path, [], "other")
+        with pytest.raises(WideDeepError, match=message), atomic_write(path):
+            pass
+    for name in ("test.parquet", "link.wd", "new.CSV.gz"):
+        with pytest.raises(WideDeepError, match="named like a table"):
+            store.write(tmp_path / name, Reading(), {})
+    assert (model.read_bytes(), table.read_bytes()) == before

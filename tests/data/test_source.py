@@ -151,3 +151,18 @@ def test_what_is_not_data(tmp_path):
     ]:
         with pytest.raises(WideDeepError, match=message):
             whole(data)
+
+
+def test_durations_keep_their_type():
+    import pandas as pd
+
+    frame = pd.DataFrame({"wait": pd.to_timedelta([90.5, None], unit="s")})
+    for data in (frame, frame.to_dict("records"), [{"wait": each} for each in np.array(frame["wait"])]):
+        assert next(open_source(data).frames())["wait"].to_list() == [datetime.timedelta(seconds=90.5), None]
+
+
+def test_a_lone_dict_and_an_empty_row_are_refused_with_a_way_out():
+    with pytest.raises(WideDeepError, match="Put one row in a list"):
+        open_source({"a": 1})
+    with pytest.raises(WideDeepError, match="Row 1 is empty"):
+        open_source([{"a": 1}, {}])

@@ -111,3 +111,23 @@ def test_several_labels():
 def test_errors(frames, options, message):
     with pytest.raises(WideDeepError, match=message):
         learn(*frames, **options)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"), [("Positive", "negative"), ("pos", "neg"), ("clicked", "not clicked"), ("fraud", "non-fraud")]
+)
+def test_a_denial_is_negative_however_rare(yes, no):
+    for labels in (learn([yes, yes, no]), learn([yes, no, no])):
+        assert encode(labels, [no, yes]) == [0, 1]
+
+
+@pytest.mark.parametrize(("usual", "slip"), [(["0", "1"], "1x"), ([0, 1], 11), (["churned", "stayed"], "stayd")])
+def test_a_slip_among_two_labels_is_named(usual, slip):
+    with pytest.raises(WideDeepError, match=f"'{slip}' in 1 row"):
+        learn(usual * 500 + [slip])
+    assert learn(usual * 500 + [slip], task="multiclass").outputs == 3
+
+
+def test_a_rare_third_class_or_count_is_no_slip():
+    assert learn(["cat", "dog"] * 500 + ["bird"]).task == "multiclass"
+    assert learn([0, 1] * 500 + [2] * 8).task == "regression"

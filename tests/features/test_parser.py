@@ -224,3 +224,24 @@ def test_side_tables_supply_their_columns_unless_a_value_is_sent():
     assert keyed.keys[-1].tolist() == text_keys(["red", "blue", None]).tolist()
     np.testing.assert_array_equal(keyed.numbers[-1], [1.5, 9, np.nan])
     assert (PARSER.required, PARSER.optional) == (list(CELLS), ["colour", "size", "genres"])
+
+
+def test_keys_are_matched_row_by_row():
+    parser = parser_of(feature("city", "category"), feature("age", "number"))
+    rows = [{"city": "a", "age": 1}, {"CITY": "b", " Age": 2}, {"City": "c", "note": 0}]
+    assert_same(parser.records(rows, {"AGE": 3}), parse(parser, city=["a", "b", "c"], age=[1, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "context", "message"),
+    [
+        ([{"city": "a", "age": 1}, {}], None, "Row 1 .* empty"),
+        ([{"city": "a", "age": 1}, {"town": "b"}], None, "Row 1 has no column .* 'town'"),
+        ([{"city": "a", "age": 1}, {"citty": "b", "age": 1}], None, "Row 1 has 'citty' where other rows have 'city'"),
+        ([{"cty": "a"}, {"cty": "b"}], {"city": "c", "age": 1}, "Row 0 .* Did you mean 'city'"),
+        (pl.DataFrame({"cty": ["a"]}), {"city": "c", "age": 1}, "Row 0 .* Did you mean 'city'"),
+    ],
+)
+def test_a_row_that_would_not_be_read_is_refused_among_others(rows, context, message):
+    with pytest.raises(WideDeepError, match=message):
+        parser_of(feature("city", "category"), feature("age", "number")).request(rows, context)

@@ -59,12 +59,12 @@ COLUMNS = [
     ("record", np.arange(ROWS) + 5, "dropped"),
     ("id", random.permutation(10 * ROWS)[:ROWS], "dropped"),
     ("token", [f"t{n:x}" for n in range(ROWS)], "dropped"),
-    ("when", MOMENTS, "hour weekday"),
-    ("when", [moment.strftime("%d/%m/%Y %H:%M") for moment in MOMENTS], "hour weekday"),
-    ("when", [moment.date() for moment in MOMENTS], "weekday"),
-    ("when", [moment.time() for moment in MOMENTS], "hour"),
-    ("created_at", random.integers(16 * 10**11, 17 * 10**11, ROWS), "hour weekday"),
-    ("date", [int(moment.strftime("%Y%m%d")) for moment in MOMENTS], "weekday"),
+    ("when", MOMENTS, "hour weekday year"),
+    ("when", [moment.strftime("%d/%m/%Y %H:%M") for moment in MOMENTS], "hour weekday year"),
+    ("when", [moment.date() for moment in MOMENTS], "weekday year"),
+    ("when", [moment.time() for moment in MOMENTS], "hour clock"),
+    ("created_at", random.integers(16 * 10**11, 17 * 10**11, ROWS), "hour weekday year"),
+    ("date", [int(moment.strftime("%Y%m%d")) for moment in MOMENTS], "weekday year"),
     *(("tags", joined(WORDS[:20], separator, 1, 4), "list") for separator in ("|", ";", ",", ", ")),
     ("history", joined([str(n) for n in range(5000)], ",", 1, 6), "list"),
     ("tags", pick(['["a", "b"]', "[]", '["c"]']), "list"),
@@ -195,3 +195,87 @@ def test_public_files(shared_data, file, reading, label, numbers):
     schema = infer_schema(frame, parse_options({"label": label}), typed=False)
     assert [feature.name for feature in schema.numbers] == [frame.columns[place] for place in numbers]
     assert len(schema.categories) == frame.width - 1 - len(numbers)
+
+
+FRACTIONS = [f"{value:.6f}" for value in random.normal(size=1000)]
+
+
+@pytest.mark.parametrize("typed", [True, False])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*FRACTIONS, "#DIV/0!"],
+        [*FRACTIONS, "oops"],
+        FRACTIONS + ["#DIV/0!"] * 200,
+        FRACTIONS + [f"see note {n}" for n in range(30)],
+        [*map(str, range(0, 3000, 3)), "#VALUE!"],
+    ],
+)
+def test_bad_cells_among_numbers_are_named_in_frames_as_in_files(cells, typed):
+    frame = pl.DataFrame({"x": cells})
+    with pytest.raises(WideDeepError, match=f"'x' holds '{cells[1000]}'"):
+        Parser(infer(frame, typed)).frame(frame)
+
+
+def test_codes_and_versions_that_look_like_fractions_stay_categories():
+    codes = pick([f"{n}.01" for n in range(250, 290)] * 9 + [f"V{n}" for n in range(8)])
+    versions = pick([f"{n}.{m}" for n in range(40) for m in range(1, 9)] + [f"1.2.{n}" for n in range(20)])
+    schema = infer({"diagnosis": codes, "version": versions, "choice": pick(["(1)", "(2)"])}, typed=False)
+    assert len(schema.categories) == 3
+
+
+@pytest.mark.parametrize("typed", [True, False])
+def test_percentages_and_accounts_are_numbers(typed):
+    values = [float(cell) for cell in FRACTIONS]
+    columns = {
+        "rate": [f"{value * 100:.4f}%" for value in values],
+        "bracketed": [f"({-value})" if value < 0 else str(value) for value in values],
+        "trailing": [f"{-value}-" if value < 0 else str(value) for value in values],
+    }
+    np.testing.assert_array_equal(Parser(infer(columns, typed)).frame(pl.DataFrame(columns)).numbers, [values] * 3)
+
+
+@pytest.mark.parametrize(("price", "qty"), [("1.474,68", "2.911"), ("1474,68", "2.911"), ("1,474.68", "2,911")])
+def test_other_columns_settle_a_thousands_mark(price, qty):
+    written = pl.DataFrame({"price": [price, "153"], "qty": [qty, "889"]})
+    own, clean = Parser(infer(written, typed=False)), Parser(infer({"price": [1.5], "qty": [2]}))
+    for keyed in (own.frame(written), clean.frame(written), clean.records(written.to_dicts())):
+        assert keyed.numbers.tolist() == [[1474.68, 153], [2911, 889]]
+    assert own.records([{"price": None, "qty": qty}]).numbers[1] == 2911
+
+
+def test_a_mark_is_refused_where_other_columns_use_both():
+    with pytest.raises(WideDeepError, match=r"'qty' holds '2\.911'"):
+        infer({"a": ["1,5"], "b": ["1.5"], "qty": ["2.911"]}, typed=False)
+
+
+@pytest.mark.parametrize("cells", [[dt.date(2020, 1, 1), dt.date(2024, 7, 2)], ["2020-01-01", "2024-07-02"]])
+@pytest.mark.parametrize("options", [{}, {"numeric": "signup"}, {"numeric": "signup", "scaling": "none"}])
+def test_a_date_is_also_a_number_of_years(cells, options):
+    parser = Parser(infer({"signup": cells}, **options))
+    assert len(parser.schema.categories) == (not options)
+    for keyed in (parser.frame(pl.DataFrame({"signup": cells})), parser.records([{"signup": c} for c in cells])):
+        np.testing.assert_allclose(keyed.numbers, [[2020, 2024.5]], atol=0.005, rtol=0)
+
+
+def test_an_unscaled_date_is_reported_as_dropped():
+    schema = infer({"signup": [dt.date(2020, 1, 1)]}, scaling="none")
+    assert not schema.numbers and "signup's date" in schema.describe()[-1]
+
+
+def test_fractions_cannot_share_embeddings_and_patterns_cannot_be_names():
+    with pytest.raises(WideDeepError, match="'x' holds fractions"):
+        infer({"a": ["u"], "x": [0.5]}, shared=[["a", "x"]])
+    for name in ("*", "^a.*$"):
+        with pytest.raises(WideDeepError, match="Rename it"):
+            infer({name: ["u", "v"]})
+
+
+@pytest.mark.parametrize(
+    ("options", "example"),
+    [({"crosses": ["a", "b"]}, '[["a", "b"]]'), ({"lists": ["a"]}, '{"tags": "|"}'), ({"hidden": 64}, "[64, 32]")],
+)
+def test_an_option_of_the_wrong_shape_gets_an_example(options, example):
+    with pytest.raises(WideDeepError) as caught:
+        parse_options(options)
+    assert example in str(caught.value)

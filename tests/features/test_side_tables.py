@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import widedeep as wd
 from widedeep.errors import WideDeepError
 from widedeep.features.parser import Parser
 from widedeep.features.schema import Schema
@@ -64,3 +65,29 @@ def test_a_column_in_both_tables_never_collides():
         ["user.country", "user_age"],
         ["item.country", "item_age"],
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"label": "y"}])
+def test_a_table_that_matches_no_id_is_refused(options):
+    log = pl.DataFrame({"u": np.arange(60) % 7, "i": np.arange(60) % 20, "y": np.arange(60) % 2})
+    films = pl.DataFrame({"title": [f"film {n}" for n in range(20)], "movie": np.arange(20)})
+    for table, column in ((films, "title"), (films.with_columns(i=pl.col("movie") + 1000), "i")):
+        with pytest.raises(WideDeepError, match=f"`item_table` has 0 of the 20 ids .* its column '{column}'"):
+            wd.train(log, user="u", item="i", item_table=table, **options)
+
+
+def test_the_matched_share_is_printed(capsys):
+    SideTable.build("item", PRODUCTS).check_matches(pl.Series(["7", "7", "7", "8", None]), "item_table")
+    assert "1 of the 2 ids seen in 'item', in its column 'sku': 75.0%" in capsys.readouterr().err
+
+
+def test_a_date_in_a_side_table_is_learned_and_worded_in_years():
+    random = np.random.default_rng(0)
+    days, users = random.integers(1826, size=1500), np.arange(3000) % 1500
+    table = pl.DataFrame({"u": np.arange(1500), "signup": np.datetime64("2020-01-01") + days})
+    log = pl.DataFrame({"u": users, "y": random.random(3000) < days[users] / 1826})
+    model = wd.train(log[:1000], label="y", user="u", user_table=table, verbose=False)
+    assert model.evaluate(log[1000:1500])["auc"] > 0.75
+    np.testing.assert_allclose(model.predict(log[:9].to_dicts()), model.predict(log[:9]), atol=1e-6)
+    rules = model.rules(min_rows=10)["rule"]
+    assert len(rules) and rules.str.contains(r"signup [<>]=? 202\d").all()

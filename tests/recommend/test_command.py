@@ -48,3 +48,12 @@ def test_movielens_goes_from_its_download_to_titles(shared_data, tmp_path):
     assert main(["train", *files, *flags]) == 0
     liked_star_wars = wd.load(model).recommend(history=[260], k=5, keep="title")
     assert liked_star_wars["title"].str.contains("Empire Strikes Back").any()
+
+
+def test_users_are_comma_separated_and_strangers_are_named(saved, capsys):
+    assert main(["recommend", saved, "--for", "0007,nobody", "-k", "1", "-o", "-"]) == 0
+    printed = capsys.readouterr()
+    assert [line.split(",")[0] for line in printed.out.splitlines()] == ["user", "0007", "nobody"]
+    assert "new users: 'nobody'." in printed.err
+    with pytest.raises(wd.WideDeepError, match="`seen` is True or False"):
+        wd.load(saved).recommend(["0007"], seen="no")

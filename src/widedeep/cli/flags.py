@@ -51,8 +51,21 @@ def files_of(patterns: Iterable[str | Path]) -> list[Path]:
     """The files that data arguments stand for."""
     from widedeep.data.files import find_files
 
+    paths: list[Path] = []
     with verbosity(False):  # reading them will say what is left out
-        return [path for pattern in patterns for path in find_files(pattern)]
+        for pattern in patterns:
+            try:
+                paths += find_files(pattern)
+            except WideDeepError as error:
+                if paths and re.fullmatch(r"\w+", str(pattern)):
+                    raise WideDeepError(f"{error} If it belongs to a flag, join the values with commas: a,b.") from None
+                raise
+    return paths
+
+
+def file_or_stdout(output: Path | None) -> Path | None:
+    """None for standard output, which `-` stands for."""
+    return None if str(output) == "-" else output
 
 
 def split_names(texts: list[str]) -> list[str]:

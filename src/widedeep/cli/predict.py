@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import widedeep as wd
-from widedeep.cli.flags import DataFiles, ModelFile, files_of, split_names, with_flags
+from widedeep.cli.flags import DataFiles, ModelFile, file_or_stdout, files_of, split_names, with_flags
 from widedeep.config import Reading
 
 
@@ -32,7 +32,7 @@ def predict(
     from widedeep.data.output import check_output, mode_of, write_frames
 
     inputs = files_of(data)
-    if output:
-        check_output(output, [Path(model), *inputs])
+    if output := file_or_stdout(output):
+        check_output(output, [Path(model), *inputs], "table")
     frames = wd.load(model).predict_frames(list(data), keep=split_names(keep), cluster=cluster, **reading)
     write_frames(frames, output, mode=mode_of(inputs))

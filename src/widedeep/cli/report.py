@@ -29,6 +29,6 @@ def report(
     from widedeep.data.output import check_output
     from widedeep.report import write_report
 
-    check_output(output, [Path(model)])
+    check_output(output, [Path(model)], "other")
     write_report(wd.load(model), list(data), output, **reading)
     say(f"Wrote {str(output)!r}.")

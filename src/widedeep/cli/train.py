@@ -56,7 +56,7 @@ def train(
     patterns: list[Any] = list(data)
     for source in filter(None, (paths[name] for name in _DATA_OPTIONS)):
         patterns += source if isinstance(source, list) else [source]
-    check_output(output, [*files_of(patterns), *(path for path in (config, paths["warm_start"]) if path)])
+    check_output(output, [*files_of(patterns), *(path for path in (config, paths["warm_start"]) if path)], "model")
     wd.train(list(data), **paths, cluster=address if cluster is None else cluster, **options).save(output)
     with verbosity(verbose):
         say(f"Saved {str(output)!r}.")

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import polars as pl
 
@@ -20,15 +20,47 @@ from widedeep.errors import WideDeepError
 
 FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001 - spreadsheets run the full-width forms too
 PLAIN_NUMBER = r"^\s*[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?\s*$"
+MODEL_OPENING = rb'{"__metadata__":{"widedeep":"{\"checksum\":\"'
+"""What a model file holds from its ninth byte on, in every format version."""
+
+Content = Literal["model", "table", "other"]
+_UNWRITTEN_TABLES = (".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".feather", ".arrow")
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", *_UNWRITTEN_TABLES)
+_PACKED = (".gz", ".zst", ".zip")
+
+
+def checked_path(path: object, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise WideDeepError(f"Give {what} as a path, such as a string. This is of type {type(path).__name__}.")
+    return Path(path)
+
+
+def _check_content(path: Path, content: Content) -> None:
+    """Only a model replaces a model, and only a table takes a table's name."""
+    if path.exists() and not path.is_file():  # such as /dev/null
+        return
+    for name in (path, Path(os.path.realpath(path))) if content != "table" else ():
+        if (name.with_suffix("") if name.suffix.lower() in _PACKED else name).suffix.lower() in _TABLES:
+            way_out = "End a model's name in .wd." if content == "model" else "Give it another suffix."
+            raise WideDeepError(f"The output {name} is named like a table, and this is not one. {way_out}")
+    if content != "model":
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(8 + len(MODEL_OPENING))[8:] == MODEL_OPENING:
+                raise WideDeepError(
+                    f"The output {path} is a widedeep model, which only a model can replace. Name another file."
+                )
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], *, mode: int | None = None) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: str | os.PathLike[str], *, mode: int | None = None, content: Content = "other"
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends well, and otherwise vanishes."""
     target = Path(os.path.realpath(path))  # write through a link, as a shell would
     temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
     mode = 0o666 if mode is None else mode
     try:
+        _check_content(Path(path), content)
         if Path(path).exists():
             if not Path(path).is_file():  # such as /dev/null, which must never be replaced
                 with Path(path).open("wb") as file:
@@ -66,9 +98,14 @@ def _new_file_group(folder: Path) -> int:
     return status.st_gid if status.st_mode & stat.S_ISGID or sys.platform != "linux" else os.getegid()
 
 
-def check_output(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work, an output that could not be written or would destroy an input."""
-    target = Path(path)
+def check_output(path: str | os.PathLike[str], inputs: Iterable[Path], content: Content | None = None) -> None:
+    """Refuse, before any work, an output that could not be written or would destroy an input.
+
+    With `content`, also refuse now what `atomic_write` would refuse after the work.
+    """
+    target = checked_path(path, "the output")
+    if str(path) == "-":
+        raise WideDeepError("Only tables go to standard output. Give the name of a file in place of '-'.")
     folder = Path(os.path.realpath(path)).parent
     try:
         if target.is_dir():
@@ -79,6 +116,8 @@ def check_output(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
             raise WideDeepError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
         if (target.is_file() or not target.exists()) and not os.access(folder, os.W_OK | os.X_OK):
             raise WideDeepError(f"Cannot write {path}: the folder {folder} is not writable.")
+        if content:
+            _check_content(target, content)
     except OSError as error:
         raise WideDeepError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -105,10 +144,10 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, *, mode: int
     if path is None:
         return _write_stdout(frames)
     suffix = Path(path).suffix.lower()
-    if suffix in (".gz", ".zst", ".zip", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".feather", ".arrow"):
+    if suffix in (*_PACKED, *_UNWRITTEN_TABLES):
         raise WideDeepError(f"Cannot write {path}: name the output .csv, .tsv or .parquet.")
     rows = 0
-    with atomic_write(path, mode=mode) as file:
+    with atomic_write(path, mode=mode, content="table") as file:
         if suffix in (".parquet", ".pq"):
             return _write_parquet(iter(frames), file)
         for i, frame in enumerate(frames):

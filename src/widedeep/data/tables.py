@@ -18,7 +18,7 @@ WINDOW_CELLS = 1 << 23
 
 
 @contextmanager
-def _polars_errors(name: str) -> Iterator[None]:
+def polars_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, UnicodeError) as error:
@@ -34,7 +34,7 @@ def by_place(names: Sequence[str], columns: list[str]) -> pl.Expr:
 
 def open_parquet(path: Path) -> Part:
     name = str(path)
-    with _polars_errors(f"{name} as Parquet"):
+    with polars_errors(f"{name} as Parquet"):
         scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
         schema, height = dict(scan.collect_schema()), scan.select(pl.len()).collect().item()
 
@@ -43,9 +43,11 @@ def open_parquet(path: Path) -> Part:
         window = max(WINDOW_CELLS // len(columns), 4096)
         if any(schema[column].is_nested() for column in columns):
             window = min(window, 1 << 16)
-        with _polars_errors(f"{name} as Parquet"):
+        with polars_errors(f"{name} as Parquet"):
             for start in rows[::window]:
-                yield scan.slice(start, min(window, rows.stop - start)).select(by_place(list(schema), columns)).collect()
+                yield (
+                    scan.slice(start, min(window, rows.stop - start)).select(by_place(list(schema), columns)).collect()
+                )
 
     return Part(name, schema, read, height=height)
 
@@ -53,7 +55,7 @@ def open_parquet(path: Path) -> Part:
 def open_table(data: Any, expected: Sequence[str]) -> Part:
     if isinstance(data, pl.LazyFrame):
         return _open_lazy(data)
-    with _polars_errors(NAME):
+    with polars_errors(NAME):
         frame = _as_polars(data, expected)
     if pl.Object in frame.dtypes:
         frame = frame.with_columns(column_of(each.name, each.to_list()) for each in frame if each.dtype == pl.Object)
@@ -61,11 +63,11 @@ def open_table(data: Any, expected: Sequence[str]) -> Part:
 
 
 def _open_lazy(query: pl.LazyFrame) -> Part:
-    with _polars_errors(NAME):
+    with polars_errors(NAME):
         schema = dict(query.collect_schema())
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-        with _polars_errors(NAME):
+        with polars_errors(NAME):
             yield from query.select(by_place(list(schema), columns)).collect_batches(maintain_order=True)
 
     return Part(NAME, schema, read)
@@ -81,9 +83,10 @@ def _as_polars(data: Any, expected: Sequence[str]) -> pl.DataFrame:
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
         refuse_duplicates(getattr(data, "column_names", ()), "The table")
         return pl.DataFrame(_ArrowStream(data))
+    hint = " Put one row in a list, as [row], and columns in a frame, as polars.DataFrame(columns)."
     raise WideDeepError(
-        f"A {type(data).__name__} cannot be read as data. Give a path, a list of paths, a Polars, pandas or Arrow "
-        "table, or a list of dicts."
+        f"This {type(data).__name__} cannot be read as data. Give a path, a list of paths, a Polars, pandas or Arrow "
+        f"table, or a list of dicts.{hint * isinstance(data, Mapping)}"
     )
 
 
@@ -101,6 +104,8 @@ def _from_dicts(rows: Sequence[Any]) -> pl.DataFrame:
     keys = dict.fromkeys(chain.from_iterable(rows))
     if rows and not keys:
         raise WideDeepError("The rows have no columns: every dict is empty.")
+    if not all(rows):
+        raise WideDeepError(f"Row {list(map(len, rows)).index(0)} is empty. Leave it out, or give it columns.")
     refuse_duplicates(map(str, keys), "The table")
     return pl.DataFrame({str(key): column_of(str(key), [row.get(key) for row in rows]) for key in keys})
 
@@ -121,6 +126,8 @@ def _from_pandas_column(column: Any) -> pl.Series:
         return pl.Series(_ArrowStream(column.array.__arrow_array__()))
     if dtype.kind == "M":
         return pl.Series(column.to_numpy("datetime64[us]"))
+    if dtype.kind == "m":
+        return pl.Series(column.to_numpy("timedelta64[us]"))
     if dtype.name == "category":
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         return _from_pandas_column(dtype.categories.to_series()).gather(codes)

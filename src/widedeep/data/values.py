@@ -30,6 +30,8 @@ def column_of(name: str, values: list[Any]) -> pl.Series:
         return column.fill_nan(None) if dtype == pl.Float64 else column
     if kinds == {datetime.datetime}:
         return pl.Series(name, values, pl.Datetime("us"))
+    if kinds == {datetime.timedelta}:
+        return pl.Series(name, values, pl.Duration("us"))
     if kinds <= {int, float}:
         whole = [value for value in values if type(value) is int]
         largest = max(max(whole), -min(whole))
@@ -67,12 +69,16 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]")
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         value = value.item()
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value):
         return None
     if isinstance(value, SEQUENCES):
         return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
+    if isinstance(value, datetime.timedelta):
+        return datetime.timedelta(value.days, value.seconds, value.microseconds)
     if isinstance(value, datetime.datetime):
         value = value.astimezone(datetime.UTC) if value.tzinfo else value
         return datetime.datetime.combine(value.date(), value.time())

@@ -71,6 +71,8 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | np.integer):
+        if isinstance(value, np.timedelta64):  # which NumPy counts as an integer
+            return cell_text(value / np.timedelta64(1, "s"))
         return str(value) if -(2**63) <= value < 2**63 else format(Decimal(int(value)), "f")
     if is_null(value):
         return ""

@@ -23,10 +23,11 @@ _PROBE_CELLS = 256
 _ROWS_TO_CALL_UNIQUE = 50  # in fewer rows, real ids too may never repeat
 _STRAY_SHARE, _STRAY_WORDS, _MANY_NUMBERS = 0.01, 3, 32
 _NUMBER_LIKE = re.compile(
-    r"[$€£¥]?\s*[+\u2212-]?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[+-]?\d+)?|inf|infinity)\s*[$€£¥]?", re.I
+    r"[(-]?[$€£¥]?\s*[+\u2212-]?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[+-]?\d+)?|inf|infinity)\s*[$€£¥%]?[)-]?", re.I
 )
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!")
 _FLOATS = re.compile(r"[-+.\de]+([,; ])[-+.\de,; ]+")
-_FRACTION = re.compile(r"[.,]0*[1-9]\d*$")
+_FRACTION = re.compile(r"[.,]0*[1-9]\d*[\s%)-]*$")
 _PADDED = r"^\s*0[0-9]+\s*$"
 _LATEST_EPOCH = 4.2e9  # 2103
 
@@ -58,8 +59,16 @@ def number(cells: pl.Series) -> Feature:
     return Feature(cells.name, cells.name, "number", marks=marks_of(cells))
 
 
+def given_number(cells: pl.Series) -> Feature:
+    """The feature of a column that `numeric` names, which may hold dates or times."""
+    is_text = cells.dtype == pl.String
+    if cells.dtype in (pl.Date, pl.Datetime, pl.Time) or (is_text and are_times(_probe(cells)[:64])):
+        return time_features(cells, spelling_of(cells))[-1]
+    return number(cells)
+
+
 def time_features(cells: pl.Series, spelling: TimeSpelling) -> list[Feature]:
-    """Hour and weekday, or the one of them that the column tells."""
+    """Hour and weekday, or the one of them that the column tells; and last, the time itself as a number."""
     if spelling == "plain":
         return []
     seconds = read_times(cells, spelling)
@@ -68,7 +77,8 @@ def time_features(cells: pl.Series, spelling: TimeSpelling) -> list[Feature]:
     clocks_only = len(seconds) > 0 and bool(((seconds >= 0) & (seconds < DAY)).all())
     hour = Feature(f"{cells.name}.hour", cells.name, "category", part="hour", times=spelling)
     weekday = replace(hour, name=f"{cells.name}.weekday", part="weekday")
-    return [hour] if clocks_only else [weekday] if dates_only else [hour, weekday]
+    whole = replace(hour, name=cells.name, kind="number", part="clock" if clocks_only else "year")
+    return [hour, whole] if clocks_only else [weekday, whole] if dates_only else [hour, weekday, whole]
 
 
 def _probe(cells: pl.Series) -> list[str]:
@@ -88,9 +98,12 @@ def _text_role(cells: pl.Series, typed: bool) -> Role:
     if not probe:
         return [category(cells)]
     distinct = list(dict.fromkeys(probe))
-    # Typed text of digits is a category. Fractions in it are numbers that the reader of some file did not know.
-    may_be_numbers = (not typed or _are_fractions(distinct)) and _look_like_numbers(distinct)
-    if may_be_numbers and (role := _written_number_role(cells, typed)) is not None:
+    # Typed text of digits is a category. Fractions or a spreadsheet's errors in it show numbers that the reader of
+    # some file did not know.
+    may_be_numbers = _look_like_numbers(distinct) and (
+        not typed or _are_fractions(distinct) or cells.is_in(_SPREADSHEET_ERRORS).any()
+    )
+    if may_be_numbers and (role := _written_number_role(cells)) is not None:
         return role
     if are_times(distinct[:: len(distinct) // 64 + 1]):
         try:
@@ -115,8 +128,8 @@ def _text_role(cells: pl.Series, typed: bool) -> Role:
 
 def _look_like_numbers(cells: list[str]) -> bool:
     """Whether nine in ten do. It stops early, since most columns of text do not."""
-    others = filterfalse(_NUMBER_LIKE.fullmatch, cells)
-    return next(islice(others, len(cells) // 10, None), None) is None
+    others = (cell for cell in filterfalse(_NUMBER_LIKE.fullmatch, cells) if cell not in _SPREADSHEET_ERRORS)
+    return next(islice(others, len(cells) // 10, None), None) is None and any(cell[0] != "(" for cell in cells)
 
 
 def _are_fractions(cells: list[str]) -> bool:
@@ -126,23 +139,34 @@ def _are_fractions(cells: list[str]) -> bool:
     return 2 * len(fractions) > len(cells) and (len(fractions) > _MANY_NUMBERS or "," in fractions[0])
 
 
-def _written_number_role(cells: pl.Series, typed: bool) -> Role | None:
+def _are_mistakes(strays: pl.Series, values: Doubles) -> bool:
+    """Whether the cells that are not numbers are mistakes among many that are, which parsing will then name."""
+    if len(np.unique(values)) <= _MANY_NUMBERS:
+        return False
+    words = strays.filter(~strays.is_in(_SPREADSHEET_ERRORS))
+    if len(words) <= _STRAY_SHARE * len(values) and words.n_unique() <= _STRAY_WORDS:
+        return True
+    # Measurements seldom repeat, unlike codes such as 250.01. A stray such as 1.2.3 shows versions or lists.
+    some = values[np.isfinite(values)]
+    some = some[:: len(some) // _PROBE_CELLS + 1]
+    are_measurements = 2 * len(np.unique(some[some % 1 > 0])) > len(some)
+    return are_measurements and not any(map(_NUMBER_LIKE.fullmatch, words.head(_PROBE_CELLS)))
+
+
+def _written_number_role(cells: pl.Series) -> Role | None:
     """The role of text that looks like numbers, or None if it is not."""
     values = plain_numbers(cells)
     if values is None:
         read = readings_of(cells)
         values = np.where(np.isnan(read.point), read.comma, read.point)
-        # A few stray words among many numbers are mistakes, which parsing will name.
-        strays = cells.filter(read.unreadable)
-        few = len(strays) <= _STRAY_SHARE * len(cells) and strays.n_unique() <= _STRAY_WORDS
-        if len(strays) and (typed or not few or len(np.unique(values)) <= _MANY_NUMBERS):
+        if read.unreadable.any() and not _are_mistakes(cells.filter(read.unreadable), values):
             return None
     if cells.str.contains(_PADDED).any() and not (values % 1 > 0).any() and not clues.named_as_quantity(cells.name):
         return None
     if np.isinf(values).any() and cells.filter(np.isinf(values)).str.contains("[0-9]").any():  # hex, as in 1e345678
         return None
     hashes = 2 * int((values >= clues.SMALLEST_HASH).sum()) > len(values)  # often written as 1.07E19
-    role = _number_role(cells, values, hashes or not cells.str.contains("[.,]").any())
+    role = _number_role(cells, values, hashes or not cells.str.contains("[.,%]").any())
     return [number(cells)] if isinstance(role, list) and role[0].kind == "number" else role
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from reprlib import repr as short_repr
 from typing import cast
 
@@ -23,6 +24,9 @@ MAX_CLASSES = 2_000
 
 _YES, _NO = {"1", "+1", "true", "yes", "t", "y"}, {"0", "-1", "false", "no", "f", "n"}
 _NEVER_CLASSES = {"", "?", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}  # unlike "none", "unknown" or "NA"
+_DENIAL = re.compile(r"(?:not|non|no)[ _-]?")
+_OPPOSITES = {"positive": "negative", "pos": "neg"}
+_STRAY_SHARE, _STRAY_NUMBERS = 0.01, 3
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 _NOT_A_NUMBER = "Correct it, leave it empty, or train with task='multiclass'."
 _LARGEST = 1e30
@@ -165,6 +169,28 @@ class _Values:
                 "there is nothing to tell apart. For a log of positives only, give `user` and `item` and no `label`."
             )
 
+    def check_no_strays(self) -> None:
+        """Refuse two labels and a few slips, which would otherwise change the task."""
+        if self.too_many or self.yes_or_no or len(self.counts) < 3:
+            return
+        usual = [value for value, _ in self.counts.most_common(2)]
+        yes_and_no = not (_YES.isdisjoint(usual) or _NO.isdisjoint(usual))
+        others = [value for value in self.counts if value not in (_YES | _NO if yes_and_no else usual)]
+        strays = Counter({self.spelling[value]: self.counts[value] for value in others})
+        if not 0 < strays.total() <= _STRAY_SHARE * self.counts.total():
+            return
+        if self.tally.not_numbers is None:  # a count may well be 0 or 1 in most rows
+            are_slips, task = yes_and_no and strays.total() <= _STRAY_NUMBERS, "regression"
+        else:
+            are_slips = yes_and_no or all(get_close_matches(value, usual, cutoff=0.75) for value in others)
+            task = "multiclass"
+        if are_slips:
+            first, second = (self.spelling[value] for value in usual)
+            raise WideDeepError(
+                f"Column {self.column!r} holds {first!r} or {second!r} but for {_counted(strays)}. "
+                f"Correct those, leave them out with `where`, or train with task={task!r}."
+            )
+
     def task(self, positive: str | None) -> Task:
         if not self.too_many and (self.yes_or_no or len(self.counts) == 2 or self.positives(positive)):
             return "binary"
@@ -189,7 +215,7 @@ class _Values:
             )
         if not positives and self.yes_or_no:
             positives = _YES & self.counts.keys()
-        elif not positives:
+        elif not positives and not (positives := _affirmed(*self.counts)):
             last_first = self.in_order()[::-1]
             are_numbers = self.tally.not_numbers is None
             positives = {last_first[0] if are_numbers else min(last_first, key=self.counts.__getitem__)}
@@ -246,6 +272,8 @@ class LabelCounter:
         tasks = {values.task(self._options.positive) for values in columns}
         if self._options.positive is not None:
             return "binary"
+        for values in columns:
+            values.check_no_strays()
         if len(tasks) == 1:
             return tasks.pop()
         return "multiclass" if "multiclass" in tasks else "regression"
@@ -307,6 +335,16 @@ def _fold(text: str) -> str:
     """A label without what does not matter: letter case, spaces, a final full stop."""
     folded = " ".join(text.casefold().split()).removesuffix(".").rstrip()
     return whole[1] if (whole := _WHOLE.fullmatch(folded)) else folded
+
+
+def _affirmed(first: str, second: str) -> set[str]:
+    """The one of two labels that the other denies, as "not clicked" does "clicked"."""
+    pairs = (first, second), (second, first)
+    return {
+        yes
+        for yes, no in pairs
+        if _OPPOSITES.get(yes) == no or (no.endswith(yes) and _DENIAL.fullmatch(no.removesuffix(yes)))
+    }
 
 
 def _some(names: list[str]) -> str:

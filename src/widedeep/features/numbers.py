@@ -1,14 +1,16 @@
 """Numbers, however they are written: decimal commas, thousands marks, and words for "missing"."""
 
+from collections.abc import Iterable
 from reprlib import repr as short_repr
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from widedeep.batch import Doubles
 from widedeep.features.cells import BadCell, Cells, as_text
-from widedeep.features.schema import Marks
+from widedeep.features.schema import Decimal, Marks
 
 MISSING_WORDS = frozenset(
     ["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "missing", "unknown"]
@@ -18,6 +20,9 @@ PLAIN = Marks()
 
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019\u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?$"
+_PERCENT = r"([0-9])\s*%(\)?\s*)$"
+_NEGATIVE = r"^(?:\(\s*[$€£¥]?\s*([0-9.,][0-9.,' ]*?)\s*[$€£¥]?\s*\)|([0-9.,]*[0-9])-|-[$€£¥]\s*([0-9.,]+))$"
+_EVIDENCE_CELLS = 1024
 _GROUPED_BY_COMMAS = r"^[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?$"
 _GROUPED_BY_POINTS = r"^[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]*)?$"
 
@@ -29,6 +34,7 @@ class Readings(NamedTuple):
     point: Doubles
     comma: Doubles
     missing: np.ndarray
+    percent: np.ndarray
 
     @property
     def unreadable(self) -> np.ndarray:
@@ -71,9 +77,18 @@ def python_numbers(cells: list[Any]) -> Doubles | None:
 
 def marks_of(cells: pl.Series) -> Marks:
     """The marks that a sample of a column uses."""
-    if cells.dtype != pl.String or not cells.str.contains(",", literal=True).any():
+    if cells.dtype != pl.String or not cells.str.contains("[,%]").any():
         return Marks()
-    return readings_of(cells).marks or Marks()
+    read = readings_of(cells)
+    return replace(read.marks or Marks(), percent=bool(2 * read.percent.sum() > (~read.missing).sum()))
+
+
+def decimals_shown(columns: Iterable[pl.Series], usual: Decimal = ".") -> set[Decimal]:
+    """The decimal marks that the first cells of these columns of text prove. Plain numbers prove nothing new."""
+    heads = [text.head(_EVIDENCE_CELLS) for text in columns]
+    if usual == "." and not any(text.str.contains(",", literal=True).any() for text in heads):
+        return set()
+    return {marks.decimal for text in heads if (marks := readings_of(text).marks)}
 
 
 def plain_numbers(text: pl.Series) -> Doubles | None:
@@ -89,13 +104,18 @@ def plain_numbers(text: pl.Series) -> Doubles | None:
 
 def readings_of(text: pl.Series) -> Readings:
     cell = pl.first()
-    bare = cell.str.replace_all(r"^\s*[$€£¥]?\s*|\s*[$€£¥]?\s*$", "").str.replace("\u2212", "-").str.to_lowercase()
+    percent = text.str.contains(_PERCENT).fill_null(False)
+    bare = cell.str.replace(_PERCENT, "$1$2") if percent.any() else cell
+    bare = bare.str.replace_all(r"^\s*[$€£¥]?\s*|\s*[$€£¥]?\s*$", "").str.replace("\u2212", "-").str.to_lowercase()
+    bare = bare.str.replace(_NEGATIVE, "-$1$2$3")  # as accounts write them: (1.5), 1.5- and -$1.5
     unspaced = pl.when(cell.str.contains(_SPACED)).then(cell.str.replace_all("[^0-9.,+-]", ""))
     clean = unspaced.otherwise(cell.replace({"true": "1", "false": "0"}))
     point = pl.when(cell.str.contains(_GROUPED_BY_COMMAS)).then(cell.str.replace_all(",", "")).otherwise(cell)
     comma = pl.when(cell.str.contains(_GROUPED_BY_POINTS) | ~cell.str.contains(".", literal=True)).then(
         cell.str.replace_all(".", "", literal=True).str.replace(",", ".")
     )
+    if percent.any():  # an exponent gives exactly the float that 0.125 does, and a division does not
+        point, comma = (each + pl.when(percent).then(pl.lit("e-2")).otherwise(pl.lit("")) for each in (point, comma))
     read = (
         text.to_frame()
         .select(bare)
@@ -106,7 +126,7 @@ def readings_of(text: pl.Series) -> Readings:
             missing=cell.fill_null("").is_in(MISSING_WORDS),
         )
     )
-    return Readings(text, *(column.to_numpy() for column in read))
+    return Readings(text, *(column.to_numpy() for column in read), percent.to_numpy())
 
 
 def _finite(values: Doubles) -> Doubles:
@@ -115,11 +135,13 @@ def _finite(values: Doubles) -> Doubles:
 
 
 def _text_numbers(text: pl.Series, marks: Marks, way_out: str) -> Doubles:
-    if marks.decimal == "." and (values := plain_numbers(text)) is not None:
+    may_be_plain = marks.decimal == "." or not text.str.contains(".", literal=True).any()
+    if may_be_plain and (values := plain_numbers(text)) is not None:
         return values
     read = readings_of(text)
-    if read.unreadable.any():
-        raise BadCell(f"holds {short_repr(text[int(read.unreadable.argmax())])}, which is not a number. {way_out}")
+    # Where training saw no percent signs, 5% could stand for 5 or for 0.05.
+    if (unreadable := read.unreadable | (read.percent & (not marks.percent))).any():
+        raise BadCell(f"holds {short_repr(text[int(unreadable.argmax())])}, which is not a number. {way_out}")
     shown = read.marks
     if shown is None and not marks.thousands:
         doubtful = read.ambiguous & ~text.str.contains(marks.decimal, literal=True).fill_null(True).to_numpy()

@@ -1,25 +1,27 @@
 """From raw rows, as a frame or as a request's dicts, to `Keyed` arrays."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from widedeep.batch import Doubles, Indices, Keyed, spans_of
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import BadCell, Cells, as_text, match_columns, missing_column, naming
 from widedeep.features.keys import MISSING, canonical_texts, text_keys
 from widedeep.features.lists import Items, read_list, read_vectors, split_feature
-from widedeep.features.numbers import python_numbers, read_numbers
-from widedeep.features.schema import Feature, Schema
+from widedeep.features.numbers import decimals_shown, python_numbers, read_numbers
+from widedeep.features.rows import Row, transpose, unread_row
+from widedeep.features.schema import Decimal, Feature, Marks, Schema
 from widedeep.features.side_tables import SideTable, shared_columns
 from widedeep.features.times import part_keys, part_of, read_times
 
-Row = Mapping[str, Any]
+__all__ = ["Parser", "Row"]
+
 Placed = list[tuple[int, Feature]]
 """Features, each with its place among those of its kind."""
 
@@ -65,20 +67,26 @@ class _Plan(NamedTuple):
 class _Columns:
     """One call's columns, joined to the side tables. A column has a cell for each row, or one that all rows share."""
 
-    def __init__(self, names: dict[str, str], sent: Mapping[str, Cells], tables: dict[str, SideTable]) -> None:
-        self._names, self._sent, self._tables = names, sent, tables
+    def __init__(
+        self,
+        names: dict[str, str],
+        sent: Mapping[str, Cells],
+        tables: dict[str, SideTable],
+        numbers: Sequence[Feature] = (),
+    ) -> None:
+        self._names, self._sent, self._tables, self._numbers = names, sent, tables, numbers
         self._table_rows: dict[str, Indices] = {}
         self._seconds: dict[str, Doubles] = {}
 
     def read(self, feature: Feature) -> np.ndarray | Items:
         try:
             if feature.part:
-                return part_keys(self.seconds(feature), feature.part)
+                return (part_of if feature.kind == "number" else part_keys)(self.seconds(feature), feature.part)
             cells = self.cells(feature.column)
             if feature.kind == "category":
                 return text_keys(cells)
             if feature.kind == "number":
-                return read_numbers(cells, feature.marks, _NOT_A_NUMBER)
+                return read_numbers(cells, self._marks(feature), _NOT_A_NUMBER)
             if feature.kind == "vector":
                 return read_vectors(feature, cells)
             if feature.weights is None:
@@ -86,6 +94,25 @@ class _Columns:
             return read_list(feature, *_same_length(cells, self.cells(feature.weights)))
         except BadCell as error:
             raise error.about(feature.column) from None
+
+    def _marks(self, feature: Feature) -> Marks:
+        if feature.column in self._tables or self._decimal is None:
+            return feature.marks
+        return replace(feature.marks, decimal=self._decimal, thousands=True)
+
+    @cached_property
+    def _decimal(self) -> Decimal | None:
+        """The one decimal mark that the sent numbers show, unless the training data itself mixed the two."""
+        own = [feature for feature in self._numbers if feature.column not in self._tables]
+        written = [
+            cells if isinstance(cells, pl.Series) else as_text([cell for cell in cells if isinstance(cell, str)])
+            for cells in (self.cells(feature.column) for feature in own)
+            if (cells.dtype == pl.String if isinstance(cells, pl.Series) else str in map(type, cells))
+        ]
+        if len(written) < 2 or len(usual := {feature.marks.decimal for feature in own}) > 1:
+            return None
+        shown = decimals_shown(written, usual.pop())
+        return shown.pop() if len(shown) == 1 else None
 
     def seconds(self, feature: Feature) -> Doubles:
         if feature.column not in self._seconds:
@@ -132,6 +159,7 @@ class Parser:
             *chain(enumerate(schema.categories), enumerate(schema.lists), enumerate(schema.numbers)),
             *zip(offsets, schema.vectors, strict=False),
         ]
+        self._numbers = [feature for feature in schema.numbers if not feature.part]
         self._sizes = len(schema.categories), len(schema.lists), len(schema.numbers), offsets[-1]
         self._stored = {name: read for table in side_tables for name, read in self._read_table(table).items()}
         self._stored_spans = {
@@ -159,7 +187,10 @@ class Parser:
         """The rows, each laid over `context`, and the names of the features that are therefore the same in all."""
         try:
             shared = {name: [value] for name, value in context.items()} if context else {}
-            own = rows.to_dict() if isinstance(rows, pl.DataFrame) else _transpose(rows, context or {}, self._wanted)
+            if isinstance(rows, pl.DataFrame):
+                own: dict[str, Any] = rows.to_dict()
+            else:
+                own = transpose(rows, context or {}, self._wanted, self.required)
         except (AttributeError, KeyError, TypeError):
             raise WideDeepError("Rows must be a list of mappings from column to value, and a context one.") from None
         plan = self._plan(tuple(own), tuple(shared), isinstance(rows, pl.DataFrame))
@@ -201,6 +232,8 @@ class Parser:
             if column not in names:
                 sent = own + shared
                 raise missing_column(column, [n for n in sent if n not in self._wanted] or sent, "the model needs")
+        if own and shared and not varying:
+            raise unread_row(0, own, self._wanted)
         groups: dict[str, Placed] = {"category": [], "number": []}
         rest: Placed = []
         for place, feature in self._placed:
@@ -225,7 +258,7 @@ class Parser:
         if plan.numbers.names and not plan.numbers.fill(values, sent, python_numbers):
             rest = rest + plan.numbers.features
 
-        columns = _Columns(plan.names, sent, self._tables)
+        columns = _Columns(plan.names, sent, self._tables, self._numbers)
         items, weights, start = [np.empty(0, np.uint64)], [np.empty(0, np.float32)], 0
         for place, feature in rest:
             read = self._read(feature, plan, columns)
@@ -259,20 +292,3 @@ def _same_length(first: Cells, second: Cells) -> tuple[Cells, Cells]:
     if len(first) == len(second):
         return first, second
     return ([first[0]] * len(second), second) if len(first) == 1 else (first, [second[0]] * len(first))
-
-
-def _transpose(rows: Sequence[Row], context: Row, wanted: Collection[str]) -> dict[str, list[Any]]:
-    """The rows' columns. A row that lacks one takes the context's value, or else null."""
-    if len(rows) <= 1:
-        return {name: [value] for name, value in rows[0].items()} if len(rows) else {name: [] for name in wanted}
-    names = list(rows[0].keys())
-    if len(names) > 1 and sum(map(len, rows)) == len(rows) * len(names):
-        try:
-            cells = list(chain.from_iterable(map(itemgetter(*names), rows)))
-            return {name: cells[place :: len(names)] for place, name in enumerate(names)}
-        except KeyError:
-            pass
-    columns: dict[str, list[Any]] = {name: [] for name in set().union(*(row.keys() for row in rows))}
-    for name in match_columns(wanted, columns).values():  # only these, since each row may bring names of its own
-        columns[name] = [row.get(name, context.get(name)) for row in rows]
-    return columns

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from widedeep.config import Options
 from widedeep.errors import WideDeepError
 from widedeep.features import clues
-from widedeep.features.cells import match_columns, missing_column, naming
-from widedeep.features.guess import RAGGED, ROW_ID, Role, category, guess_role, number, time_features
+from widedeep.features.cells import BadCell, match_columns, missing_column, naming
+from widedeep.features.guess import RAGGED, ROW_ID, Role, category, given_number, guess_role, number, time_features
+from widedeep.features.numbers import decimals_shown, read_numbers, readings_of
 from widedeep.features.schema import MAX_COLUMNS, Feature, Schema, TimeSpelling
 from widedeep.features.times import spelling_of
 
@@ -35,6 +36,7 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
     used = {name for option in _USING_OPTIONS for name in named[option]}
     features: list[Feature] = []
     dropped: dict[str, str] = {}
+    texts: dict[str, pl.Series] = {}
     times = None
     for original in sample.head(SAMPLE_ROWS):
         name = spelled.get(original.name, original.name)
@@ -54,15 +56,46 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
         elif role == RAGGED and name in used:
             role = _role(cells, "lists", options, is_typed, None)
         elif name in named["shared"] and option is None and isinstance(role, list) and role == [number(cells)]:
+            with naming(name):
+                if (read_numbers(cells, role[0].marks) % 1 > 0).any():
+                    raise BadCell("holds fractions, and `shared` is for ids. Remove it, or name it in `categorical`.")
             role = [category(cells)]
+        elif (
+            option is None and options.scaling == "none" and isinstance(role, list) and role and role[-1].part == "year"
+        ):
+            role, dropped[f"{name}'s date"] = role[:-1], "too large unscaled; `numeric` keeps it"
+        if cells.dtype == pl.String:
+            texts[name] = cells
         if isinstance(role, str):
             dropped[name] = role
         else:
             held = options.training_only
             features += [replace(f, training_only=True) if name in held or f.name in held else f for f in role]
-    schema = Schema(features, dropped, times)
+    schema = Schema(_share_marks(features, texts), dropped, times)
     _check(schema, named, [spelled.get(name, name) for name in sample.columns])
     return schema
+
+
+def _share_marks(features: list[Feature], texts: dict[str, pl.Series]) -> list[Feature]:
+    """A column whose numbers fit either decimal mark, as 2.911 does, takes the one that the other columns show."""
+    written = {f.name: texts[f.column] for f in features if f.kind == "number" and not f.part and f.column in texts}
+    shown = decimals_shown(written.values())
+
+    def settled(feature: Feature) -> Feature:
+        if (read := readings_of(written[feature.name])).marks:
+            return feature
+        if len(shown) == 1:
+            (decimal,) = shown
+            thousands = bool(read.text.str.contains("," if decimal == "." else ".", literal=True).any())
+            return replace(feature, marks=replace(feature.marks, decimal=decimal, thousands=thousands))
+        if read.ambiguous.any():
+            raise WideDeepError(
+                f"Column {feature.column!r} holds {read.text[int(read.ambiguous.argmax())]!r}, where the mark could "
+                "be a decimal or a thousands mark, since other columns use both. Write all numbers in one way."
+            )
+        return feature
+
+    return [settled(feature) if shown and feature.name in written else feature for feature in features]
 
 
 def _named_columns(options: Options) -> dict[str, list[str]]:
@@ -120,9 +153,11 @@ def _contradiction(name: str, first: str, second: str) -> WideDeepError:
 def _role(cells: pl.Series, option: str | None, options: Options, typed: bool, times: TimeSpelling | None) -> Role:
     name = cells.name
     if option is None:
+        if cells.dtype == pl.String and (name == "*" or (name.startswith("^") and name.endswith("$"))):
+            raise BadCell("has a name that Polars takes for a pattern. Rename it, or name it in `ignore`.")
         if times is None:
             return guess_role(cells, typed)
-        return time_features(cells, times)
+        return time_features(cells, times)[:-1]  # rows to score come later than any that a number could learn from
     if option == "lists":
         return [
             Feature(name, name, "list", separator=_separator(cells, options), weights=options.list_weights.get(name))
@@ -131,7 +166,7 @@ def _role(cells: pl.Series, option: str | None, options: Options, typed: bool, t
         raise WideDeepError(f"Column {name!r} holds {cells.dtype} values, so `{option}` does not fit. Try `lists`.")
     if option == "text":
         return [Feature(name, name, "list", words=True)]
-    return [number(cells) if option == "numeric" else category(cells)]
+    return [given_number(cells) if option == "numeric" else category(cells)]
 
 
 def _separator(cells: pl.Series, options: Options) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Kind = Literal["category", "number", "list", "vector"]
+Decimal = Literal[".", ","]
 TimeSpelling = Literal["unambiguous", "day_first", "month_first", "epoch", "compact", "plain"]
 """`epoch` counts from 1970, `compact` is 20240131, and `plain` is a number that only orders rows."""
 
@@ -16,8 +17,9 @@ _NAMES_SHOWN = 40
 class Marks(Struct, frozen=True, omit_defaults=True):
     """How numbers were written. It settles what "1,234" and "1.234" mean where their neighbours do not."""
 
-    decimal: Literal[".", ","] = "."
+    decimal: Decimal = "."
     thousands: bool = False
+    percent: bool = False  # 12.5% is 0.125, as a spreadsheet stores it
 
 
 class Feature(Struct, frozen=True, omit_defaults=True):
@@ -30,7 +32,7 @@ class Feature(Struct, frozen=True, omit_defaults=True):
     words: bool = False  # a list of the words of free text
     weights: str | None = None  # the column that holds a list's weights
     width: Annotated[int, Meta(ge=0, le=MAX_LIST_LENGTH)] = 0  # of a vector
-    part: Literal["hour", "weekday"] | None = None  # of a time, in UTC; Monday is 1
+    part: Literal["hour", "weekday", "year", "clock"] | None = None  # of a time, in UTC: see `times.part_of`
     times: TimeSpelling = "unambiguous"
 
     @property

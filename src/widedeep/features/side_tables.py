@@ -12,13 +12,19 @@ from widedeep.batch import Indices
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import Cells, as_text, find_column, is_null, match_columns, missing_column, naming
 from widedeep.features.keys import MISSING, text_keys
+from widedeep.messages import say
+
+_LEAST_MATCHED = 0.01
 
 
 class SideTable:
-    """`frame` has one row for each id. Its first column holds the ids, and is named `key`, as in the log."""
+    """`frame` has one row for each id. Its first column holds the ids, and is named `key`, as in the log.
 
-    def __init__(self, key: str, frame: pl.DataFrame) -> None:
-        self.key, self.frame = key, frame
+    `written` is the name that the user's table gave that column.
+    """
+
+    def __init__(self, key: str, frame: pl.DataFrame, written: str | None = None) -> None:
+        self.key, self.frame, self.written = key, frame, written
         with naming(key):
             keys = text_keys(frame[key])
         order = np.argsort(keys)
@@ -40,7 +46,7 @@ class SideTable:
         own = match_columns([key], frame.columns).get(key, frame.columns[0])
         ids = frame[own].alias(key)
         with naming(own):
-            return SideTable(key, pl.DataFrame([ids, *frame.drop(own)]).filter(text_keys(ids) != MISSING))
+            return SideTable(key, pl.DataFrame([ids, *frame.drop(own)]).filter(text_keys(ids) != MISSING), own)
 
     @property
     def columns(self) -> list[str]:
@@ -51,7 +57,7 @@ class SideTable:
         """The table with only its ids and those of these columns that it has."""
         names = match_columns(columns, self.columns)
         kept = [self.frame[name].alias(column) for column, name in names.items() if column != self.key]
-        return SideTable(self.key, pl.DataFrame([self.frame[self.key], *kept]))
+        return SideTable(self.key, pl.DataFrame([self.frame[self.key], *kept]), self.written)
 
     def rows_of(self, ids: Cells) -> Indices:
         """Each id's row in `padded`."""
@@ -61,6 +67,26 @@ class SideTable:
         if len(self._keys):
             places[self._keys.take(places, mode="clip") != keys] = len(self._keys)
         return self._rows[places]
+
+    def check_matches(self, ids: pl.Series, option: str) -> None:
+        """Say how many of a log's ids the table has, and refuse if that is next to none."""
+        with naming(self.key):
+            keys = text_keys(ids)
+        present = np.flatnonzero(keys != MISSING)
+        distinct, counts = np.unique(keys[present], return_counts=True)
+        if not len(distinct):
+            return
+        found = np.isin(distinct, self._keys, assume_unique=True)
+        share = counts[found].sum() / len(present)
+        column = "its id column" if self.written is None else f"its column {self.written!r}"
+        matched = f"`{option}` has {found.sum():,} of the {len(distinct):,} ids seen in {self.key!r}, in {column}"
+        if max(share, found.mean()) < _LEAST_MATCHED:
+            ours = repr(self.frame[self.key][0]) if self.frame.height else "none"
+            raise WideDeepError(
+                f"{matched}. The log has ids such as {ids[int(present[0])]!r}, and the table {ours}. "
+                f"Name the table's column of ids {self.key!r}, or put it first, and write the ids alike in both."
+            )
+        say(f"{matched}: {share:.1%} of the rows that have one.")
 
     def values(self, column: str, rows: Indices, sent: Cells | None = None) -> Cells:
         """A column's stored values at these rows, except where a value was sent."""
@@ -109,8 +135,8 @@ def keep_apart(tables: Sequence[SideTable]) -> list[SideTable]:
     """The tables, with a column that two of them have named after its key: `user.country` and `item.country`."""
     shared = shared_columns(tables)
     return [
-        SideTable(table.key, table.frame.rename({c: f"{table.key}.{c}" for c in table.columns if c in shared}))
-        for table in tables
+        SideTable(t.key, t.frame.rename({c: f"{t.key}.{c}" for c in t.columns if c in shared}), t.written)
+        for t in tables
     ]
 
 

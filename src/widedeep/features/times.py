@@ -15,6 +15,8 @@ from widedeep.features.numbers import MISSING_WORDS, plain_numbers, python_numbe
 from widedeep.features.schema import TimeSpelling
 
 HOUR, DAY = 3600, 86400
+NUMBER_PARTS = {"year": (365.2425 * DAY, 1970.0), "clock": (float(HOUR), 0.0)}
+"""The parts of a time that are numbers: the seconds in a unit, and the value at the start of 1970."""
 EARLIEST_EPOCH = 1e8  # March 1973: a smaller number is more likely a count of days or steps
 
 _WAY_OUT = "Write times as 2024-01-31 or 2024-01-31 14:30:00."
@@ -104,6 +106,10 @@ def part_keys(seconds: Doubles, part: str) -> Keys:
 
 
 def part_of(seconds: Doubles, part: str) -> Doubles:
+    """Monday is weekday 1. The year and the clock have fractions: July 2024 starts near 2024.5, and 14:30 is 14.5."""
+    if part in NUMBER_PARTS:
+        unit, start = NUMBER_PARTS[part]
+        return seconds / unit + start
     return seconds // HOUR % 24 if part == "hour" else (seconds // DAY + 3) % 7 + 1  # 1970 began on a Thursday
 
 

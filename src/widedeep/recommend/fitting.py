@@ -160,7 +160,9 @@ def _learn(
             if position.best_loss is None or check.valid_loss < position.best_loss:
                 state.keep_as_best(check.valid_loss)
         position.history.append(check)
-        say(check.describe())
+        # The two losses are over lists of different lengths, so they do not compare.
+        held_out = f", validation loss {check.valid_loss:.4f} among whole short lists" if valid else ""
+        say(f"epoch {check.epoch}, training loss {check.train_loss:.4f} among {_GROUP} items{held_out}")
     state.return_to_best()
     return position.history
 

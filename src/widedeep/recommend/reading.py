@@ -56,6 +56,9 @@ def read_records(
     _remark_on(left_out, options)
 
     tables, paths = read_tables({user: user_table, item: item_table}, options.encoding, earlier)
+    for key, option, given in ((user, "user_table", user_table), (item, "item_table", item_table)):
+        if given is not None:
+            tables[key].check_matches(frame[key], option)
     roles = earlier.roles if earlier else _infer_roles(frame, tables, options, left_out)
     if not earlier and user in tables:
         tables[user] = tables[user].select(roles.of_requests.columns)
@@ -138,12 +141,12 @@ def read_tables(
         if data is None:
             continue
         if earlier and key not in kept:
-            raise WideDeepError(f"This model was trained without a `{option}`, so it cannot use one. Train afresh.")
+            raise WideDeepError(f"This model was trained without `{option}`, so it cannot use one. Train afresh.")
         written = {column.removeprefix(f"{key}."): column for column in kept[key].columns} if earlier else {}
         source = open_source(data, Reading(encoding=encoding), expected=[key, *written])
         source.require(written)
         table = read_side_table(key, source)
-        fresh.append(SideTable(key, table.select(written).frame.rename(written)) if earlier else table)
+        fresh.append(SideTable(key, table.select(written).frame.rename(written), table.written) if earlier else table)
         paths += source.paths
     return kept | {table.key: table for table in keep_apart(fresh)}, paths
 
@@ -192,6 +195,8 @@ def _infer_roles(
     of_users = of_users.drop(match_columns(options.context, of_users.columns).values())
     parts = [_schema(part, options, typed) for part, typed in ((of_users, of_users), (contexts, frame))]
     features = [feature for part in parts for feature in part.features[1:]]
+    if time not in options.numeric:  # as for labelled rows, `time` gives only its hour and weekday
+        features = [f for f in features if not (f.column == time and f.part and f.kind == "number")]
     times: TimeSpelling = "unambiguous"
     if time is not None:
         with naming(time):

@@ -60,7 +60,8 @@ class Records:
 
     def live_requests(self, users: pl.Series, context: Mapping[str, Any]) -> Keyed:
         """The same for users who share one context."""
-        rows = [{self.roles.user: user} for user in users.to_list()]
+        is_read = self.roles.user in self.request_parser.required
+        rows = [{self.roles.user: user} if is_read else {} for user in users.to_list()]
         return self.request_parser.records(rows, dict.fromkeys(self.roles.context) | dict(context))
 
     def check_tables(self) -> None:
@@ -69,7 +70,8 @@ class Records:
 
     @property
     def sizes(self) -> str:
-        return f"{len(self.log.users):,} interactions, {len(self.users) - 1:,} users, {len(self.items) - 1:,} items"
+        counts = {"interaction": len(self.log.users), "user": len(self.users) - 1, "item": len(self.items) - 1}
+        return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
 
     @property
     def request_columns(self) -> list[str]:

@@ -30,6 +30,8 @@ class Choices(NamedTuple):
     def of(given: Mapping[str, Any]) -> "Choices":
         for name in given.keys() - Choices._fields:
             raise WideDeepError(f"`recommend` has no option {name!r}.{near_match(name, Choices._fields)}")
+        if not isinstance(seen := given.get("seen", False), bool | np.bool_):
+            raise WideDeepError(f"`seen` is True or False, not {seen!r}.")
         return Choices(**given)
 
 
@@ -62,9 +64,8 @@ def kept_columns(keep: str | Sequence[str], table: SideTable | None) -> dict[str
     for name in keep:
         if name in _ANSWER or name not in found:
             cause = "a column of the answer" if name in _ANSWER else "not in the model's item table"
-            raise WideDeepError(
-                f"`keep` names {name!r}, which is {cause}. It can name: {', '.join(columns) or 'nothing'}."
-            )
+            usable = ", ".join(column for column in columns if column not in _ANSWER) or "nothing"
+            raise WideDeepError(f"`keep` names {name!r}, which is {cause}. It can name: {usable}.")
         kept[name] = columns[found[name]]
     return kept
 

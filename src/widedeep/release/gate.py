@@ -10,7 +10,7 @@ import numpy as np
 
 import widedeep as wd
 from widedeep.config import Reading, parse_as
-from widedeep.data.output import atomic_write, check_output, mode_of
+from widedeep.data.output import atomic_write, check_output, checked_path, mode_of
 from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import match_columns
@@ -63,9 +63,9 @@ def promote(
 
     The options are the margins, and how to read `data`. With `dry_run`, only say what would happen.
     """
-    margins, live = parse_as(Margins, options), Path(live)
+    margins, live = parse_as(Margins, options), checked_path(live, "`live`")
     previous = live.with_name(f"{live.stem}.previous{live.suffix}")
-    check_output(live, [Path(new)])
+    check_output(live, [checked_path(new, "`new`")], "model")
     if not Path(new).is_file():
         raise WideDeepError(f"There is no model file {new}. Check the path.")
     # Snapshots, so that what is checked is what gets installed, whatever happens to the files meanwhile.
@@ -107,7 +107,7 @@ def promote(
 
 
 def _install(snapshot: Snapshot, path: Path) -> None:
-    with atomic_write(path, mode=mode_of([Path(snapshot)])) as file:
+    with atomic_write(path, mode=mode_of([Path(snapshot)]), content="model") as file:
         file.write(snapshot.mapping)
 
 

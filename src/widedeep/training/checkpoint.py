@@ -3,11 +3,11 @@
 import hashlib
 import os
 import time
-from pathlib import Path
 
 import msgspec
 
 from widedeep import store
+from widedeep.data.output import checked_path
 from widedeep.errors import WideDeepError
 from widedeep.messages import say
 from widedeep.training.state import Position, State
@@ -24,10 +24,11 @@ class Checkpoint:
     """The data is read and encoded again on resuming: that is deterministic, and so need not be saved."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._file, self._finished = Path(folder, "checkpoint.safetensors"), Path(folder, "finished")
+        folder = checked_path(folder, "the `checkpoint` folder")
+        self._file, self._finished = folder / "checkpoint.safetensors", folder / "finished"
         self._run, self._mode, self._due = "", 0o600, 0.0
         try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise WideDeepError(f"Cannot make the `checkpoint` folder {folder}: {error.strerror}.") from None
 

@@ -10,6 +10,7 @@ import polars as pl
 from widedeep.config import Options, Reading
 from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError
+from widedeep.features.cells import find_column
 from widedeep.features.parser import Parser
 from widedeep.features.roles import SAMPLE_ROWS, infer_schema
 from widedeep.features.side_tables import SideTable, keep_apart
@@ -53,6 +54,11 @@ def open_inputs(
         previous = previous.with_tables(user_table, item_table)
         parser, paths = previous.parser, previous.sources
         frames = open_for(source, parser, target_columns(options))
+        keys = [key for key, given in ((options.user, user_table), (options.item, item_table)) if given is not None]
+        if fresh := [table for table in parser.side_tables if table.key in keys]:
+            first = next(frames)
+            _check_matches(first, fresh, options)
+            frames = chain([first], frames)
     else:
         tables, paths = _side_tables(user_table, item_table, options)
         parser, frames = _settle_roles(source, tables, options)
@@ -85,8 +91,15 @@ def _settle_roles(source: Source, tables: list[SideTable], options: Options) -> 
     sample = pl.concat(first).with_columns(pl.lit(None).alias(name) for name in source.columns if name not in columns)
     if not sample.height:
         raise WideDeepError(f"There are no rows to learn from in {source.name}. Check it, and `where` if you gave it.")
+    _check_matches(sample, tables, options)
     schema = infer_schema(_joined(sample, tables), options, _typed(sample, tables))
     return Parser(schema, [table.select(schema.columns) for table in tables]), chain(iter(first), frames)
+
+
+def _check_matches(sample: pl.DataFrame, tables: list[SideTable], options: Options) -> None:
+    for table in tables:
+        if (ids := find_column(sample, table.key)) is not None:
+            table.check_matches(ids, "user_table" if table.key == options.user else "item_table")
 
 
 def _joined(sample: pl.DataFrame, tables: list[SideTable]) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from widedeep.features.encoder import Encoder
 from widedeep.features.encoding import Column
 from widedeep.features.keys import canonical_texts
 from widedeep.features.schema import Feature
-from widedeep.features.times import DAY, HOUR, part_keys
+from widedeep.features.times import DAY, HOUR, NUMBER_PARTS, part_keys
 from widedeep.integrations.onnx.graph import Graph, Value
 from widedeep.kernels.hashing import GOLDEN, MIX_FACTORS
 from widedeep.model import Model
@@ -113,6 +113,9 @@ class _Features:
         graph = self._graph
         if feature.column in self._sent:
             values = graph("Unsqueeze", self._sent[feature.column], [1])
+            if feature.part:
+                unit, start = NUMBER_PARTS[feature.part]
+                values = graph("Add", graph("Div", values, unit), start)
         else:
             stored = self._stored(feature)
             values = graph("Gather", stored.keyed.numbers[place], stored.row)
