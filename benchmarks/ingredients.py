@@ -27,10 +27,7 @@ WITHOUT = {
     "hiding and shrinking rare ids": ({"hide_rare": 0.0}, {}, {}),
     "the pair term": ({"pair_term": False}, {}, {}),
     "weight averaging": ({}, {"averaging": 0.0}, {}),
-    "dropout": ({"dropout": 0.0}, {}, {}),
     "the rate schedule": ({"cut": 1.0}, {}, {}),
-    "growing L1": ({"l1_per_epoch": False}, {}, {}),
-    "training afresh on all rows": ({"refit": False}, {}, {}),
 }
 
 

@@ -2,7 +2,7 @@
 
 The log is simulated in Criteo's shape (13 counts, 26 ids), with new ids that keep arriving and a column of unique ids.
 
-python benchmarks/scale.py [--rows 2000000 20000000] [--max-entries N] [--folder DIR]
+python benchmarks/scale.py [--rows 2000000 20000000] [--max-entries N] [--folder DIR] [--presets]
 """
 
 import argparse
@@ -53,6 +53,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument("--max-entries", type=int, help="a budget that the smaller log fills too")
     parser.add_argument("--folder", type=Path, help="where to keep the simulated files for another run")
+    parser.add_argument("--presets", action="store_true", help="then time an epoch of `auto` against one of `paper`")
     arguments = parser.parse_args()
     budget = ["--max-entries", arguments.max_entries] if arguments.max_entries else []
     results, first = [["rows", "seconds", "ratio", "peak GB", "ratio", "entries", "epochs", "next day's AUC"]], None
@@ -72,7 +73,29 @@ def main() -> None:
                 first = first or cost
                 figures = cost.seconds, cost.seconds / first.seconds, cost.gigabytes, cost.gigabytes / first.gigabytes
                 results.append([rows, *(f"{x:.2f}" for x in figures), *aside.submit(facts, path, files[days]).result()])
-    print(*table(results), sep="\n")
+        print(*table(results), sep="\n", flush=True)
+        if arguments.presets:
+            compare_presets(files[: min(arguments.rows) // FILE_ROWS])
+
+
+def compare_presets(files: list[Path]) -> None:
+    """With the same sizes and crosses. An epoch of `auto` includes counting its statistics."""
+    options = {
+        "label": "label",
+        "hidden": [256, 128],
+        "min_count": 1,
+        "epochs": 2,
+        "valid_fraction": 0,
+        "verbose": False,
+    }
+    speeds, crosses = [], "auto"
+    for preset in ("auto", "paper"):
+        facts = wd.train(files, preset=preset, crosses=crosses, ignore="time", **options).describe()
+        crosses, epoch = [cross["columns"] for cross in facts["crosses"]], facts["history"][-1]
+        speeds.append(epoch["rows"] / epoch["seconds"])
+    print(
+        f"With {len(crosses)} crosses, auto: {speeds[0]:,.0f} rows/s; paper: {speeds[1]:,.0f}; {speeds[0] / speeds[1]:.2f}x"
+    )
 
 
 def facts(path: Path, next_day: Path) -> tuple[int, str, str]:

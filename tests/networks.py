@@ -7,7 +7,7 @@ import numpy as np
 from widedeep.batch import Batch, Block, Targets, spans_of
 from widedeep.network.layout import Layout, Slot
 from widedeep.network.weights import Weights, initial_weights, layer_views
-from widedeep.network.wiring import MASK_OFFSETS, NO_NOISE, Noise, widest
+from widedeep.network.wiring import NO_NOISE, Noise
 
 
 class Problem(NamedTuple):
@@ -20,7 +20,7 @@ class Problem(NamedTuple):
 def problem(
     rows=60, task="binary", outputs=1, hidden=(19, 7), dim=5, parts="both", extras=False, noisy=False, longest=4, seed=0
 ):
-    """`extras` adds ramps, the pair term and statistics; `noisy` adds folds, dropout and hidden ids.
+    """`extras` adds ramps, the pair term and statistics; `noisy` adds folds and hidden ids.
 
     The last id of each table is never used.
     """
@@ -67,8 +67,6 @@ def problem(
             folds=random.integers(0, 3, rows, np.int32),
             fold_count=3,
             rarity=random.random(len(weights.embeddings), np.float32) / 2,
-            masks=np.float32(1.25) * (random.random(MASK_OFFSETS + widest(layout)) > 0.2),
-            survivor_scale=1.25,
         )
     shape = len(weights.statistics) * noise.fold_count, layout.statistics
     weights = weights._replace(statistics=random.standard_normal(shape, np.float32))

@@ -7,7 +7,7 @@ the product just the `Layout`, which says where each weight lives.
 import numpy as np
 
 from widedeep.network.weights import layer_views
-from widedeep.network.wiring import MASK_OFFSETS, NO_NOISE
+from widedeep.network.wiring import NO_NOISE
 
 WORD = 2**64 - 1
 
@@ -63,9 +63,16 @@ def parameters_of(layout, weights):
     return {name: array.astype(float) for name, array in named.items()}
 
 
+def bfloat16(values):
+    """Rounded to eight significant bits."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.round(fractions * 256) / 256, exponents)
+
+
 class Reference:
-    def __init__(self, layout, weights):
-        self.layout, self.steps = layout, 0
+    def __init__(self, layout, weights, operand=np.asarray):
+        """`operand` is applied to what goes into the layers' products."""
+        self.layout, self.steps, self.operand = layout, 0, operand
         self.parameters, self.statistics = parameters_of(layout, weights), weights.statistics.astype(float)
         self.first, self.second = ({n: np.zeros_like(p) for n, p in self.parameters.items()} for _ in range(2))
         self.average = {name: p.copy() for name, p in self.parameters.items() if name not in ("embeddings", "wide")}
@@ -81,8 +88,11 @@ class Reference:
         gradients = {"wide": wide.T @ delta, "embeddings": np.zeros(layout.shapes["embeddings"])}
         for layer, (inputs, slopes) in reversed(list(enumerate(layers))):
             delta = delta * slopes
-            gradients |= {f"matrix {layer}": inputs.T @ delta, f"biases {layer}": delta.sum(0)}
-            delta = delta @ self.parameters[f"matrix {layer}"].T
+            gradients |= {
+                f"matrix {layer}": self.operand(inputs).T @ self.operand(delta),
+                f"biases {layer}": delta.sum(0),
+            }
+            delta = self.operand(delta) @ self.operand(self.parameters[f"matrix {layer}"]).T
         dim, count = layout.embedding_dim, len(pools)
         for place, pool in enumerate(pools):
             own = delta[:, place * dim :][:, :dim]
@@ -156,8 +166,8 @@ class Reference:
 
         values, layers = np.hstack(parts), []
         for layer in range(len(layout.hidden) + 1):
-            sums = values @ parameters[f"matrix {layer}"] + parameters[f"biases {layer}"]
-            slopes = (sums > 0) * _dropout(noise, rows, layer, sums.shape[1]) if layer < len(layout.hidden) else 1
+            sums = self.operand(values) @ self.operand(parameters[f"matrix {layer}"]) + parameters[f"biases {layer}"]
+            slopes = (sums > 0) if layer < len(layout.hidden) else 1
             layers.append((values, slopes))
             values = sums * slopes
         return logits + values, wide, pools, layers, read
@@ -177,10 +187,3 @@ def _entries(slot, batch, row, average=True):
 def _is_hidden(noise, row, placed, id_):
     at = placed.row + id_
     return len(noise.rarity) and combine(noise.seeds[row], placed.column << 32 | at) / 2**64 < noise.rarity[at]
-
-
-def _dropout(noise, rows, layer, units):
-    if not len(noise.masks):
-        return 1.0
-    starts = np.array([(combine(noise.seeds[row], -1 - layer) >> 32) % MASK_OFFSETS for row in rows])
-    return noise.masks[starts[:, None] + np.arange(units)].astype(float)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from networks import SHAPES, problem
-from reference import Reference, parameters_of
+from reference import Reference, bfloat16, parameters_of
 
 from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.network.optimisers import Rules, new_moments
@@ -77,7 +77,7 @@ def test_bfloat16_moves_each_weight_as_the_reference_does(shape, batch_size, lan
         biases[:] = 3 * layer * (-1) ** np.arange(len(biases))
     # Small steps in proportion to the gradients, so that rounding is not amplified.
     rules = PLAIN._replace(layer_start=1e4, embedding_start=1e4, layer_rate=0.002, embedding_rate=0.2)
-    reference, start = Reference(made.layout, made.weights), parameters_of(made.layout, made.weights)
+    reference, start = Reference(made.layout, made.weights, bfloat16), parameters_of(made.layout, made.weights)
     expected = reference.train(made.block, np.arange(150), batch_size, rules, made.noise)
     assert train(made, batch_size, lanes, rules, True, [np.arange(150)])[0] == pytest.approx(expected, 2e-3)
     for name, learned in parameters_of(made.layout, made.weights).items():

@@ -40,8 +40,9 @@ def test_everything_is_carried_over_by_value(preset, tmp_path):
     news = news.with_columns(tags=pl.concat_list("item"), w=1.0)
     later = again(news, model, learning_rate=1e-12, embedding_rate=1e-12, wide_rate=1e-6, valid_fraction=0)
     assert next(iter(counts(later))) == "new"
-    tolerance = 1e-3 if preset == "paper" else 0.02  # under `auto` the statistics fade a little
-    assert np.abs(later.predict(rows) - model.predict(rows)).mean() < tolerance
+    tolerance = 1e-3 if preset == "paper" else 0.05  # under `auto` the statistics fade a little
+    before_odds, after_odds = (np.log(p / (1 - p)) for p in (model.predict(rows), later.predict(rows)))
+    assert np.std(after_odds - before_odds) < tolerance  # the bias alone is fitted to the new rows
     model.save(tmp_path / "m.wd")
     assert (tmp_path / "m.wd").read_bytes() == before
 
@@ -68,8 +69,8 @@ def test_a_hundred_days_stay_bounded_and_keep_learning(preset):
 
 def test_an_id_that_is_rare_each_day_gets_in_and_one_long_unseen_goes():
     def with_one(number, name):
-        return pl.concat([day(0, 400).sample(300, with_replacement=True, seed=number).with_columns(
-            size=np.random.default_rng(number).random(300)), day(number, 1).with_columns(item=pl.lit(name))])  # fmt: skip
+        usual = day(0, 300).with_columns(size=np.random.default_rng(number).random(300))
+        return pl.concat([usual, day(number, 1).with_columns(item=pl.lit(name))])
 
     model = wd.train(pl.concat([with_one(n, "early") for n in range(3)]), preset="paper", min_count=3, **SMALL)
     known = []

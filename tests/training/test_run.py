@@ -135,3 +135,9 @@ def test_after_one_run_nothing_compiles_whatever_the_options(tmp_path, cache):
         assert ran.returncode == 0, ran.stderr[-3000:]
     assert ran.stdout.strip() == "nothing"
     assert "Compiling" not in ran.stderr
+
+
+@both_presets
+def test_a_table_too_small_to_validate_is_not_overfitted(preset):
+    model = fit(clicks(150), preset=preset, hidden=None, embedding_dim=None, epochs=None)
+    assert model.evaluate(clicks(seed=1))["logloss"] < 0.66  # a constant has 0.69

@@ -29,7 +29,6 @@ def run_backward(
     transposed: Floats,
     carry: Floats,
     rows: int,
-    survivor_scale: float,
     dim: int,
     work: Scratch,
     gradients: Floats,
@@ -42,7 +41,6 @@ def run_backward(
     height, paired, shift = whole_steps(rows), wiring.paired, int(wiring.paired)
     # A unit passes a gradient if it was active. In bfloat16, two rows' activations share a word.
     upper_bits, lower_bits = (0x7FFF, 0x7FFF0000) if paired else (0x7FFFFFFF, 0x7FFFFFFF)
-    scale = float32(survivor_scale)
     for layer in range(len(wiring.layers) - 1, -1, -1):
         depth, units, start, source = layer_sizes(wiring.layers, layer)
         last, biases = layer == len(wiring.layers) - 1, start + depth * units
@@ -53,8 +51,8 @@ def run_backward(
                 upper, lower = load(incoming, (row, column)), load(incoming, (row + 1, column))
                 if not last:
                     active = source + depth + column
-                    upper = where_nonzero(upper * scale, load(kept, (row >> shift, active)), upper_bits)
-                    lower = where_nonzero(lower * scale, load(kept, (row + 1 >> shift, active)), lower_bits)
+                    upper = where_nonzero(upper, load(kept, (row >> shift, active)), upper_bits)
+                    lower = where_nonzero(lower, load(kept, (row + 1 >> shift, active)), lower_bits)
                 total += upper + lower
                 put_rows(across, deltas, row, column, 0, upper, lower, paired)
             store(gradients, biases + column, total)

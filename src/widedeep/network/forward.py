@@ -1,9 +1,8 @@
 """The forward pass over one chunk of rows, shared by training and scoring."""
 
-from numba import float32, int64, uint64
+from numba import float32, uint64
 
 from widedeep.batch import Batch, Floats, Indices
-from widedeep.kernels.hashing import combine
 from widedeep.kernels.jit import inline, routine
 from widedeep.kernels.tile import ROW_STEP, matmul
 from widedeep.kernels.vector import (
@@ -25,7 +24,6 @@ from widedeep.network.wiring import (
     EMBEDDING_SUM,
     FIRST_LAYER,
     LOGITS,
-    MASK_OFFSETS,
     Noise,
     Scratch,
     Wiring,
@@ -119,7 +117,6 @@ def run_layers(
     packed: Floats,
     carry: Floats,
     rows: Indices,
-    noise: Noise,
     work: Scratch,
     lane: int,
     context: bool,
@@ -153,7 +150,6 @@ def run_layers(
         last, biases = layer == len(wiring.layers) - 1, start + depth * units
         carried, logits = float32(layer == 0), work.logits[lane]
         for row in range(0, height, 2):
-            upper_mask, lower_mask = _mask(noise, rows, row, layer), _mask(noise, rows, row + 1, layer)
             for column in range(0, units, LANES):
                 bias = load(weights.layers, biases + column) + carried * load(carry, (FIRST_LAYER, column))
                 upper, lower = load(sums, (row, column)) + bias, load(sums, (row + 1, column)) + bias
@@ -161,26 +157,12 @@ def run_layers(
                     store(logits, (row, column), load(logits, (row, column)) + upper)
                     store(logits, (row + 1, column), load(logits, (row + 1, column)) + lower)
                     continue
-                upper, lower = at_least(upper, 0.0), at_least(lower, 0.0)
-                if len(noise.masks):
-                    upper, lower = (
-                        upper * load(noise.masks, upper_mask + column),
-                        lower * load(noise.masks, lower_mask + column),
-                    )
-                put_rows(across, kept, row, column, source + depth, upper, lower, paired)
+                put_rows(across, kept, row, column, source + depth, at_least(upper, 0.0), at_least(lower, 0.0), paired)
 
 
 @inline
 def layer_sizes(layers: Indices, layer: int) -> tuple[int, int, int, int]:
     return layers[layer, 0], layers[layer, 1], layers[layer, 2], layers[layer, 3]
-
-
-@inline
-def _mask(noise: Noise, rows: Indices, row: int, layer: int) -> int:
-    """Where this row's dropout factors start."""
-    if len(noise.masks) == 0 or row >= len(rows):
-        return 0
-    return int64(combine(noise.seeds[rows[row]], -1 - layer) >> uint64(32)) % MASK_OFFSETS
 
 
 @routine

@@ -140,7 +140,7 @@ def score_rows(
     for begin in range(0, len(rows), CHUNK):
         chunk = rows[begin : begin + CHUNK]
         read_inputs(wiring, weights, carry, batch, chunk, noise, work, lane)
-        run_layers(wiring, weights, packed, carry, chunk, noise, work, lane, context)
+        run_layers(wiring, weights, packed, carry, chunk, work, lane, context)
         _hand_in(wiring, weights, carry, chunk, work, out, context)
 
 

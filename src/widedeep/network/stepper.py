@@ -145,13 +145,13 @@ def _train(
                         prefetch(job.labels, (chunk[row], 0))
                         prefetch(job.row_weights, chunk[row])
                     read_inputs(wiring, weights, carry, job.batch, chunk, noise, work, lane)
-                    run_layers(wiring, weights, packed[0], carry, chunk, noise, work, lane, phase < 0)
+                    run_layers(wiring, weights, packed[0], carry, chunk, work, lane, phase < 0)
                     outputs, dim = weights.wide.shape[1], weights.embeddings.shape[1]
                     gradients.losses[lane, 0] += differentiate(
                         job.loss, outputs, job.labels, job.row_weights, chunk, logits
                     )
                     run_backward(
-                        wiring, packed[1], carry, len(chunk), noise.survivor_scale, dim,
+                        wiring, packed[1], carry, len(chunk), dim,
                         work, gradients.layers[lane], gradients.deltas[lane], lane, begin > 0,
                     )  # fmt: skip
                     for table in range(2):

@@ -51,14 +51,9 @@ class Noise(NamedTuple):
     folds: Ids  # [rows]: which version of the statistics each row sees
     fold_count: int
     rarity: Floats  # [embedding rows]: the chance that the id is hidden as unknown
-    masks: Floats  # dropout factors; a row reads them from an offset that its seed chooses
-    survivor_scale: float  # the factors that are not zero
 
 
-NO_NOISE = Noise(
-    np.zeros(0, np.uint64), np.zeros(0, np.int32), 1, np.zeros(0, np.float32), np.zeros(0, np.float32), 1.0
-)
-MASK_OFFSETS = 4096
+NO_NOISE = Noise(np.zeros(0, np.uint64), np.zeros(0, np.int32), 1, np.zeros(0, np.float32))
 
 FIRST_LAYER, LOGITS, EMBEDDING_SUM, EMBEDDING_SQUARES = range(4)
 """The rows of a carry: what the slots that a wiring leaves out add to each sum."""

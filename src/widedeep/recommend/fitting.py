@@ -135,9 +135,7 @@ def _learn(
     weights = (weights / weights[positives].mean()).astype(np.float32)
     labels = np.stack([pairs.values, lists.chances], 1)
     block = Block(lists.batch, Targets(labels, weights, *(np.zeros(0, kind) for kind in ("u8", "f8", "i8"))))
-    noise = steady_noise(
-        layout, recipe, _embedding_counts(layout, lists.batch.take(positives)), int(random.integers(99))
-    )
+    noise = steady_noise(recipe, _embedding_counts(layout, lists.batch.take(positives)))
     lanes = 1 << min(threads, 8).bit_length() - 1  # a power of two, so that each lane's share is whole groups
     batch_size = -(-recipe.batch_size // (lanes * _GROUP)) * lanes * _GROUP
     stepper = Stepper(layout, batch_size, lanes, recipe.paired, RANKING)

@@ -1,7 +1,6 @@
 """A widedeep network as a PyTorch module."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -90,12 +89,11 @@ class WideAndDeep(nn.Module):
             parts.append(counted.flatten(1))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
-    def hidden(self, deep_input: Tensor, dropout: Sequence[Tensor] = ()) -> Tensor:
-        """The last hidden layer's activations. `dropout` holds factors for each layer's."""
+    def hidden(self, deep_input: Tensor) -> Tensor:
+        """The last hidden layer's activations."""
         values = deep_input
         for depth in range(len(self.layers) - 1):
             values = self.layers[depth](values).relu()
-            values = values * dropout[depth] if dropout else values
         return values
 
     def logits(self, wide: Tensor, hidden: Tensor) -> Tensor:

@@ -10,8 +10,7 @@ import numpy as np
 
 from widedeep.batch import Block, Floats
 from widedeep.kernels.hashing import draws
-from widedeep.network.layout import Layout
-from widedeep.network.wiring import MASK_OFFSETS, NO_NOISE, Noise, widest
+from widedeep.network.wiring import NO_NOISE, Noise
 from widedeep.training.blocks import RowSet, Summarise
 from widedeep.training.engine import Lesson
 from widedeep.training.recipe import Recipe
@@ -20,16 +19,11 @@ from widedeep.training.statistics import Folding, Statistics
 _FEWEST_STEPS_A_LEG, _MOST_ROWS_A_LEG = 10, 10_000_000
 
 
-def steady_noise(layout: Layout, recipe: Recipe, counts: Floats, seed: int) -> Noise:
+def steady_noise(recipe: Recipe, counts: Floats) -> Noise:
     """The noise that does not depend on the rows. `counts` says how often each embedding's id occurs."""
-    noise = NO_NOISE
-    if recipe.hide_rare:
-        noise = noise._replace(rarity=(recipe.hide_rare / (recipe.hide_rare + counts)).astype(np.float32))
-    if recipe.dropout:
-        survives = np.random.default_rng([seed, 4]).random(MASK_OFFSETS + widest(layout)) >= recipe.dropout
-        scale = 1 / float(survives.mean())
-        noise = noise._replace(masks=(survives * scale).astype(np.float32), survivor_scale=scale)
-    return noise
+    if not recipe.hide_rare:
+        return NO_NOISE
+    return NO_NOISE._replace(rarity=(recipe.hide_rare / (recipe.hide_rare + counts)).astype(np.float32))
 
 
 class Tutor(NamedTuple):
@@ -43,7 +37,7 @@ class Tutor(NamedTuple):
 
     def lesson(self, block: Block, place: int) -> Lesson:
         noise = self.noise
-        if len(noise.rarity) or len(noise.masks):
+        if len(noise.rarity):
             noise = noise._replace(seeds=draws(block.targets.serials, self.seed, 6, self.epoch).view(np.uint64))
         if self.statistics.size:
             noise = noise._replace(folds=self.folding.of(block.targets), fold_count=self.folding.folds)

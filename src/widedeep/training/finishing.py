@@ -18,7 +18,7 @@ from widedeep.training.blocks import Hand, RowSet, Summarise
 from widedeep.training.statistics import Folding, Statistics
 
 _ENOUGH_CURVATURE = 10_000  # about the count of the rarer class at which the bias is known within 1%
-_MOST_SCORES = 4_000_000
+_MOST_SCORES, _MOST_BLOCKS = 4_000_000, 16
 _MOST_LOSS = 3.0  # times a constant's, plus one
 
 
@@ -96,11 +96,11 @@ def _score(
 
 
 def _share_of(hand: Hand, share: float) -> Iterator[Block]:
-    """The same share of each set."""
+    """The same share of each set, spread over several of its blocks."""
     for blocks, rows in zip(hand.sets, hand.rows, strict=True):
         wanted = int(np.ceil(min(share, 1) * rows))
         for block in blocks:
-            taken = min(wanted, block.rows)
+            taken = min(wanted, block.rows, int(np.ceil(max(share * block.rows, share * rows / _MOST_BLOCKS))))
             yield block if taken == block.rows else block.take(np.arange(taken) * block.rows // taken)
             if not (wanted := wanted - taken):
                 break

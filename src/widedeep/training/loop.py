@@ -43,7 +43,6 @@ class Trainer:
     timed: bool
     warm: bool
     counts: Floats  # how often each embedding's id occurs, held-out rows included
-    fresh_state: Callable[[], State]
     seed: int
     after_leg: Callable[[State], None] = lambda _: None
 
@@ -59,10 +58,6 @@ class Trainer:
             self._find_the_stop(state)
             if self.valid.rows:
                 state.return_to_best()
-            if self.learn_valid and self.recipe.refit:
-                del state
-                state = self.fresh_state()
-                position.steps, state.position = state.position.steps, position
             position.stage, position.legs = LEARNING_THE_REST if self.learn_valid else DONE, 0
         if position.stage == LEARNING_THE_REST:
             self._learn_the_rest(state)
@@ -102,16 +97,13 @@ class Trainer:
             say(f"Best: {position.history[position.best_legs - 1].describe()}")
 
     def _learn_the_rest(self, state: State) -> None:
-        position, everything = state.position, self.learned
-        scales = position.scales[: position.best_legs]
-        if self.recipe.refit:
-            course = self._course(everything, everything, self.checks)
-        else:
-            course, scales = self._course([self.valid], everything, 1), scales[-1:]
+        """One pass over the held-out rows, or as much of one as the others had. The statistics count every row."""
+        position, steps = state.position, self.valid.rows // (self.recipe.batch_size * self.site.workers)
+        course = self._course([self.valid], self.learned, max(min(self.checks, steps), 1))
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
-        course.count(max(position.legs - 1, 0))
-        while position.legs < len(scales):
-            self._leg(state, course, scales[position.legs], "Finishing")
+        course.count(0)
+        while position.legs < course.checks * min(position.best_legs / self.checks, 1):
+            self._leg(state, course, position.scales[position.best_legs - 1], "Finishing")
             self.after_leg(state)
 
     def _leg(self, state: State, course: Course, scale: float, title: str) -> Check:
@@ -121,8 +113,6 @@ class Trainer:
             embedding_rate=scale * rules.embedding_rate,
             shrink=scale * rules.shrink,
         )
-        if self.recipe.l1_per_epoch:
-            rules = rules._replace(l1=rules.l1 * (1 + position.legs // course.checks))
         begin, end = course.leg_rows(position.legs)
         with progress_bar(title, course.rows) as advance:
             advance(begin)

@@ -9,7 +9,6 @@ from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.network.optimisers import Rules
 
 _STEPS_UNCHECKED = 200
-_MOST_ROWS_TO_REFIT = 1_000_000  # beyond this, a second run costs much and adds little
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,6 @@ class Recipe:
     checks: int = 4  # validations an epoch
     patience: int = 4  # checks without a new best, before stopping
     cut: float = 1.0  # the deep part's rates are multiplied by this at each check without a new best
-    refit: bool = False  # once the stopping point is known, train afresh on all rows, held-out ones included
-    l1_per_epoch: bool = False  # FTRL counts a row once an epoch, so L1 must grow alike to keep single rows out
-    dropout: float = 0.0
     hide_rare: float = 0.0  # an id seen c times is hidden as unknown with chance this / (this + c)
     smoothing: float = 0.0  # of the history statistics, in expected rows of the rarer class; 0 for no statistics
     ramps: int = 0
@@ -38,11 +34,9 @@ class Recipe:
 
 def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> Recipe:
     recipe = _auto(rows) if options.preset == "auto" else _paper(rows)
-    if options.time:  # ending on the latest rows is as accurate, and follows a drifting rate better
-        recipe = replace(recipe, refit=False)
     if not validated:  # nothing would stop a long run from overfitting
         steps = -(-rows // (options.batch_size or recipe.batch_size))
-        recipe = replace(recipe, epochs=1 if warm else min(max(2, _STEPS_UNCHECKED // steps), recipe.epochs))
+        recipe = replace(recipe, epochs=1 if warm else min(max(2, _STEPS_UNCHECKED // steps), 5))
     return with_options(recipe, options)
 
 
@@ -70,7 +64,6 @@ def _paper(rows: int) -> Recipe:
         min_count=2,
         rules=Rules(layer_rate=0.02),
         embedding_scale=0.05,
-        refit=rows <= _MOST_ROWS_TO_REFIT,
     )
 
 
@@ -81,13 +74,16 @@ def _auto(rows: int) -> Recipe:
         hidden=(256, 128) if rows >= 10_000 else (128, 64),
         min_count=1,
         rules=wide._replace(
-            embedding_rate=0.05, shrink=0.3, layer_rate=2e-3, adam=True, weight_decay=0.01, averaging=0.99
+            embedding_rate=0.05,
+            shrink=0.3,
+            layer_rate=2e-3 if rows >= 10_000 else 4e-3,
+            adam=True,
+            weight_decay=0.01,
+            averaging=0.99,
         ),
         embedding_scale=0.01,
-        patience=5 if rows <= _MOST_ROWS_TO_REFIT else 3,
+        patience=5 if rows <= 1e6 else 3,
         cut=0.7,
-        l1_per_epoch=True,
-        dropout=0.1,
         hide_rare=4.0,
         smoothing=1.0,
         ramps=16,

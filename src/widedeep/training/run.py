@@ -160,18 +160,17 @@ class _Run:
             recipe,
             self.site,
             statistics,
-            steady_noise(layout, recipe, counts, options.seed),
+            steady_noise(recipe, counts),
             self.dealt.train,
             self.dealt.valid,
             learn_valid=bool(self.dealt.valid.rows) and not self.inputs.valid,
             timed=bool(options.time),
             warm=bool(inherited),
             counts=counts,
-            fresh_state=self._fresh_state,
             seed=options.seed,
         )
 
-    def _fresh_state(self) -> State:
+    def _first_state(self) -> State:
         layout, recipe = self.layout, self.recipe
         weights = initial_weights(layout, self.options.seed, recipe.embedding_scale)
         if layout.pair_term:
@@ -181,12 +180,12 @@ class _Run:
 
     def fit(self, trainer: Trainer, checkpoint: Checkpoint | None) -> State:
         if checkpoint is None:
-            return trainer.fit(self._fresh_state())
+            return trainer.fit(self._first_state())
         settings = replace(self.options, verbose=True, threads=None, memory=1.0)
         steps = self.inherited and self.inherited.model.description.steps
         run = settings, self.layout, self.dealt.receipt.printer.order, self.valid_order, steps, trainer.checks
         trainer.after_leg = checkpoint.save
-        state = trainer.fit(checkpoint.resume(self._fresh_state(), run, self.mode))
+        state = trainer.fit(checkpoint.resume(self._first_state(), run, self.mode))
         checkpoint.finish()
         return state
 

@@ -127,6 +127,7 @@ def conclude(
             f"Too few of the {rows:,} rows have a label and a weight above 0. Pick those that do with `where`."
         )
     say(f"Read {rows:,} rows. {labels.describe()}")
+    rows = round(rows * len(sample[1].labels) / len(sampled.serials))  # about how many can be learned from
     return Survey(parser, options, counts.groups, counts.census, labels, rows, sample, count_crosses)
 
 

@@ -55,10 +55,10 @@ class TorchEngine:
     ) -> None:
         sources: tuple[np.ndarray, ...] = ()
         for lesson, stretch, extras in map_ahead(self._stage, self._cut(lessons), _STAGING_THREADS):
-            arrays = lesson.statistics, lesson.noise.rarity, lesson.noise.masks
+            arrays = lesson.statistics, lesson.noise.rarity
             if list(map(id, arrays)) != list(map(id, sources)):  # a run's lessons usually share these
-                statistics, rarity, masks = (torch.from_numpy(array).to(self._device) for array in arrays)
-                sources, steady = arrays, Steady(statistics, rarity, masks, lesson.noise.fold_count)
+                statistics, rarity = (torch.from_numpy(array).to(self._device) for array in arrays)
+                sources, steady = arrays, Steady(statistics, rarity, lesson.noise.fold_count)
             extras = Extras(*(tensor.to(self._device, non_blocking=True) for tensor in extras))
             for place, rows in stretch._replace(rows=stretch.rows.to(self._device, non_blocking=True)).batches():
                 stepper.step(rows, Extras(*(tensor[place] for tensor in extras)), steady, state.position.steps, rules)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from widedeep.batch import UNKNOWN
 from widedeep.kernels.hashing import GOLDEN, MIX_FACTORS
-from widedeep.network.wiring import MASK_OFFSETS
 from widedeep.torch.tables import Table, Touches
 
 _GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR = (int(factor.view("int64")) for factor in (GOLDEN, *MIX_FACTORS))
@@ -17,13 +16,6 @@ def hide_rare(table: Table, touches: Touches, seeds: Tensor, rarity: Tensor) -> 
     draws = _shifted(combine(seeds[touches.rows], columns << 32 | touches.entries), 11).double() * 2.0**-53
     hidden = draws < rarity[touches.entries]
     return touches._replace(entries=torch.where(hidden, table.firsts[touches.slots] + UNKNOWN, touches.entries))
-
-
-def dropout_factors(masks: Tensor, seeds: Tensor, widths: tuple[int, ...]) -> list[Tensor]:
-    """For each hidden layer, [rows, units]: each row's window of `masks`."""
-    layers = torch.arange(len(widths), device=seeds.device)[:, None]
-    offsets = _shifted(combine(seeds, -1 - layers), 32) % MASK_OFFSETS
-    return [masks.unfold(0, width, 1)[starts] for width, starts in zip(widths, offsets, strict=True)]
 
 
 def combine(first: Tensor, second: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from widedeep.integrations.cuda.noise import dropout_factors, hide_rare
+from widedeep.integrations.cuda.noise import hide_rare
 from widedeep.integrations.cuda.optimisers import entry_totals, step_embeddings, step_layers, step_wide
 from widedeep.network.layout import Layout
 from widedeep.network.optimisers import Rules
@@ -29,7 +29,6 @@ class Steady(NamedTuple):
 
     statistics: Tensor  # by fold
     rarity: Tensor
-    masks: Tensor
     fold_count: int
 
 
@@ -63,7 +62,6 @@ class Stepper:
             embedded = hide_rare(module.embeddings, embedded, extras.seeds, steady.rarity)
         vectors = arrays["embeddings"].index_select(0, embedded.entries)
         weights = arrays["wide"].index_select(0, wide.entries)
-        dropout = dropout_factors(steady.masks, extras.seeds, self._layout.widths[1:-1]) if len(steady.masks) else []
         counted = self._counted(rows, extras.folds, steady)
 
         # Gradients stop at the touched rows, so none is the size of a table.
@@ -71,7 +69,7 @@ class Stepper:
         with torch.enable_grad():
             deep_input = module.join(module.embeddings.pool(leaves[0], embedded, count), rows.numbers, counted)
             with self._precision:
-                hidden = module.hidden(deep_input, dropout)
+                hidden = module.hidden(deep_input)
             logits = module.logits(module.wide.pool(leaves[1], wide, count), hidden)
             loss = module.loss(logits, extras.labels, extras.weights)
         of_vectors, of_weights, *of_layers = torch.autograd.grad(loss, leaves, materialize_grads=True)
