@@ -114,19 +114,20 @@ def readings_of(text: pl.Series) -> Readings:
     comma = pl.when(cell.str.contains(_GROUPED_BY_POINTS) | ~cell.str.contains(".", literal=True)).then(
         cell.str.replace_all(".", "", literal=True).str.replace(",", ".")
     )
+    spelled: list[pl.Expr] = [point, comma]
     if percent.any():  # an exponent gives exactly the float that 0.125 does, and a division does not
-        point, comma = (each + pl.when(percent).then(pl.lit("e-2")).otherwise(pl.lit("")) for each in (point, comma))
+        spelled = [each + pl.when(percent).then(pl.lit("e-2")).otherwise(pl.lit("")) for each in spelled]
     read = (
         text.to_frame()
         .select(bare)
         .select(clean)
         .select(
-            point=point.cast(pl.Float64, strict=False),
-            comma=comma.cast(pl.Float64, strict=False),
+            point=spelled[0].cast(pl.Float64, strict=False),
+            comma=spelled[1].cast(pl.Float64, strict=False),
             missing=cell.fill_null("").is_in(MISSING_WORDS),
         )
     )
-    return Readings(text, *(column.to_numpy() for column in read), percent.to_numpy())
+    return Readings(text, *(column.to_numpy() for column in (*read, percent)))
 
 
 def _finite(values: Doubles) -> Doubles:

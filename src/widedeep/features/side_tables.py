@@ -80,7 +80,8 @@ class SideTable:
         share = counts[found].sum() / len(present)
         column = "its id column" if self.written is None else f"its column {self.written!r}"
         matched = f"`{option}` has {found.sum():,} of the {len(distinct):,} ids seen in {self.key!r}, in {column}"
-        if max(share, found.mean()) < _LEAST_MATCHED:
+        # A small table whose own ids are mostly in the log has the right key, however little of the log it covers.
+        if max(share, found.mean()) < _LEAST_MATCHED and 2 * found.sum() <= self.frame.height:
             ours = repr(self.frame[self.key][0]) if self.frame.height else "none"
             raise WideDeepError(
                 f"{matched}. The log has ids such as {ids[int(present[0])]!r}, and the table {ours}. "

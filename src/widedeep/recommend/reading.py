@@ -56,14 +56,14 @@ def read_records(
     _remark_on(left_out, options)
 
     tables, paths = read_tables({user: user_table, item: item_table}, options.encoding, earlier)
-    for key, option, given in ((user, "user_table", user_table), (item, "item_table", item_table)):
-        if given is not None:
-            tables[key].check_matches(frame[key], option)
     roles = earlier.roles if earlier else _infer_roles(frame, tables, options, left_out)
     if not earlier and user in tables:
         tables[user] = tables[user].select(roles.of_requests.columns)
     if not earlier and item in tables:
         tables[item] = tables[item].select([name for name in tables[item].columns if name not in options.ignore])
+    for key, option, given in ((user, "user_table", user_table), (item, "item_table", item_table)):
+        if given is not None:
+            tables[key].check_matches(frame[key], option)
     times = times_of(frame, roles)
     users = (earlier.users if earlier else IdTable.empty(user)).extended(frame[user])
     items = (
