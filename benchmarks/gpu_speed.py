@@ -15,13 +15,14 @@ from unittest import mock
 import numpy as np
 import torch
 from shapes import SHAPES, Shape, as_frame, simulate
-from train_speed import EPOCHS, TorchWideDeep
+from train_speed import TorchWideDeep
 
 import widedeep as wd
 from widedeep.cli.display import table
 from widedeep.integrations import cuda
 
 TARGET_RATIO, TARGET_SPEED = 2, 10_000_000  # the second is for the large shape at batch 16,384 on an H100
+EPOCHS = 4
 
 
 def torch_speed(shape: Shape, ids: np.ndarray, labels: np.ndarray, device: str, sparse: bool, bfloat16: bool) -> float:

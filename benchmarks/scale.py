@@ -94,7 +94,7 @@ def compare_presets(files: list[Path]) -> None:
         crosses, epoch = [cross["columns"] for cross in facts["crosses"]], facts["history"][-1]
         speeds.append(epoch["rows"] / epoch["seconds"])
     print(
-        f"With {len(crosses)} crosses, auto: {speeds[0]:,.0f} rows/s; paper: {speeds[1]:,.0f}; {speeds[0] / speeds[1]:.2f}x"
+        f"{len(crosses)} crosses. auto: {speeds[0]:,.0f} rows/s; paper: {speeds[1]:,.0f}; {speeds[0] / speeds[1]:.2f}x"
     )
 
 

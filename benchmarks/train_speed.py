@@ -26,7 +26,6 @@ import widedeep as wd
 from widedeep.cli.display import table
 
 ROWS = {"small": 1_024_000, "medium": 409_600, "large": 409_600}  # whole batches
-EPOCHS = 4  # in gpu_speed.py, where they are short
 PYTORCH = ["PyTorch float32", "PyTorch bfloat16"]
 # Each environment's peers, and its installs in order. PyTorch comes first, or DeepCTR-Torch would choose the release.
 ENVIRONMENTS = {

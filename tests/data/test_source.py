@@ -166,3 +166,11 @@ def test_a_lone_dict_and_an_empty_row_are_refused_with_a_way_out():
         open_source({"a": 1})
     with pytest.raises(WideDeepError, match="Row 1 is empty"):
         open_source([{"a": 1}, {}])
+
+
+def test_json_lines_fields_in_another_letter_case_are_one_field(tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_text('{"app": "a", "n": 1, "N": 2}\n{"APP": "b", "n": 3}\n{"App ": "c"}\n')
+    (frame,) = open_source(path).frames()
+    assert frame["app"].to_list() == ["a", "b", "c"]
+    assert frame.drop("app").rows() == [("1", "2"), ("3", None), (None, None)]

@@ -105,3 +105,8 @@ def test_anything_but_a_condition_on_the_row_is_refused_at_once(tmp_path, where)
 def test_an_unknown_column_is_named_with_its_near_match():
     with pytest.raises(WideDeepError, match=r"`where`.*'ratng'.*Did you mean 'rating'"):
         picked(TYPED, "ratng > 1")
+
+
+def test_a_date_without_quotes_is_not_taken_for_a_subtraction():
+    with pytest.raises(WideDeepError, match="Put a date in quotes"):
+        open_source([{"ts": 1_700_000_000}], Reading(where="ts >= 2024-01-31"))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from widedeep.errors import WideDeepError
 from widedeep.features import key_kernels
-from widedeep.features.keys import MISSING, canonical_texts, text_keys, warm
+from widedeep.features.keys import MISSING, canonical_texts, text_keys
 
 BITS = 2**64 - 1
 TEXTS = st.text() | st.text("01279.- \0\tenNatruTE", max_size=24) | st.integers(-(2**65), 2**65).map(str)
@@ -112,7 +112,8 @@ def test_nested_values_are_refused():
 
 
 def test_no_input_compiles_a_second_version():
-    warm()
+    text_keys([1])
+    text_keys([""])
     for values in (
         pl.Series([1, 2, 3])[::2],
         pl.Series([1.5]),

@@ -113,7 +113,8 @@ def test_learns_other_tasks(train):
 
 def test_a_strong_l1_leaves_the_wide_part_at_zero(train):
     options = options_of("wide only") | {"batch_size": 256}
-    free, weak, strong = (np.count_nonzero(train(TRAINING_ROWS, **options, l1=l1).weights.wide) for l1 in (0, 20, 1e6))
+    models = (train(TRAINING_ROWS, **options, l1=l1) for l1 in (0, 20, 1e6))
+    free, weak, strong = (np.count_nonzero(model.weights.wide[1:]) for model in models)  # row 0 is the fitted bias
     assert free / 10 > weak > strong == 0
 
 

@@ -42,6 +42,8 @@ SUPPORTED = "comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, ILIKE, IS NULL, arith
 
 class Condition:
     def __init__(self, text: str, known: list[str]) -> None:
+        if date := re.search(r"\b\d{4}-\d\d-\d\d\b", re.sub(r"'[^']*'|\"[^\"]*\"", "", text)):
+            raise WideDeepError(f"In `where`, {date[0]} would be a subtraction. Put a date in quotes: '{date[0]}'.")
         try:
             # In brackets, a statement is a syntax error and a name such as `show` is a column.
             parsed: list[Any] = sqlglot.parse(f"({text}\n)", read="duckdb")

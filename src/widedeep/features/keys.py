@@ -10,7 +10,7 @@ from widedeep.batch import Indices, Keys
 from widedeep.features.cells import Cells, as_text, cell_text
 from widedeep.features.key_kernels import MISSING, key_integers, key_texts
 
-__all__ = ["MISSING", "canonical_texts", "integer_keys", "text_keys", "warm"]
+__all__ = ["MISSING", "canonical_texts", "integer_keys", "text_keys"]
 
 _BLANKS = "".join(map(chr, range(1, 33)))  # what the kernel trims
 _WIDER_THAN_INT64 = (pl.UInt64, pl.Int128, pl.UInt128)
@@ -56,12 +56,6 @@ def canonical_texts(values: Cells) -> pl.Series:
         .otherwise(text.replace("-0", "0"))
     )
     return trimmed.to_frame().select(respelled.alias("text")).to_series()
-
-
-def warm() -> None:
-    """Compile, or load, every kernel that parsing uses."""
-    integer_keys(np.zeros(1, np.int64))
-    text_keys([""])
 
 
 def _list_keys(values: list[Any]) -> Keys:

@@ -19,9 +19,7 @@ __all__ = ["export", "inputs"]
 
 def export(model: Model, path: str | os.PathLike[str]) -> None:
     """Write the graph, atomically, and no more widely readable than the model: it holds the vocabularies."""
-    check_output(path, model.sources)
-    if _holds_a_model(Path(path)):
-        raise WideDeepError(f"The output {path} is a widedeep model, which a graph cannot replace. Name a .onnx file.")
+    check_output(path, model.sources, "other")
     columns, graph, labels = signature(model), Graph(), model.description.labels
     sent = {column.name: graph.input(column.name, column.type, column.shape, column.meaning) for column in columns}
     output = "score"
@@ -33,11 +31,3 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     written = graph.serialise(scores(graph, model, encode(graph, model, sent)), output, shape, metadata)
     with atomic_write(path, mode=model.mode) as file:
         file.write(written)
-
-
-def _holds_a_model(path: Path) -> bool:
-    """A loaded model does not count its own file among its sources, since `save` may write there."""
-    try:
-        return path.is_file() and bool(store.read(path, msgspec.Struct, lambda _: False))
-    except WideDeepError:
-        return False
