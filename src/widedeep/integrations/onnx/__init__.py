@@ -1,13 +1,10 @@
 """A model as one ONNX graph, from raw, typed columns to scores."""
 
 import os
-from pathlib import Path
 
 import msgspec
 
-from widedeep import store
 from widedeep.data.output import atomic_write, check_output
-from widedeep.errors import WideDeepError
 from widedeep.integrations.onnx.encoding import encode
 from widedeep.integrations.onnx.graph import Graph
 from widedeep.integrations.onnx.network import scores
