@@ -44,6 +44,8 @@ def fit_catboost(problem: Problem, seed: int, threads: int) -> Scorer:
     train, valid, test, categories = for_trees(problem, seed)
     kind = catboost.CatBoostRegressor if problem.task == "regression" else catboost.CatBoostClassifier
     model = kind(random_seed=seed, thread_count=threads, cat_features=categories, verbose=0, allow_writing_files=False)
+    if problem.task == "multiclass":  # its default, statistics for each class, did not finish in ten minutes on a core
+        model.set_params(one_hot_max_size=255)
     model.fit(*train, eval_set=valid, early_stopping_rounds=PATIENCE)
     return partial(tree_scores, model, test, problem.task)
 
