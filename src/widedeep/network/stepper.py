@@ -44,7 +44,8 @@ class Stepper:
         """`loss` is one of those in `losses`; by default, the task's."""
         self._loss = LOSSES[layout.task] if loss is None else loss
         self._layout, self._batch_size = layout, batch_size
-        self._lanes = max(min(threads, batch_size // _FEWEST_ROWS_A_LANE), 1)
+        # Each lane has a gradient of the layers to add up, so many more lanes than cores would only be slower.
+        self._lanes = max(min(threads, max(cores(), 8), batch_size // _FEWEST_ROWS_A_LANE), 1)
         self._wiring, self._carry = wire(layout, paired), new_carry(layout)
         self._packed = aligned_zeros(2, *layout.shapes["layers"])
         self._room, self._steps_a_call = 0, 1
