@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from widedeep.config import Options
-from widedeep.errors import WideDeepError
 from widedeep.kernels.tile import HAS_BFLOAT16
 from widedeep.network.optimisers import Rules
+from widedeep.network.scorer import is_paired
 
 _STEPS_UNCHECKED = 200
 
@@ -42,16 +42,15 @@ def choose_recipe(options: Options, rows: int, validated: bool, warm: bool) -> R
 
 def with_options(recipe: Recipe, options: Options) -> Recipe:
     """The recipe, with what the options spell out."""
-    can_pair = HAS_BFLOAT16 or options.device != "cpu"
-    if options.precision == "bfloat16" and not can_pair:
-        raise WideDeepError("This processor has no bfloat16 instructions. Leave `precision` out, or use float32.")
+    on_cpu = options.device == "cpu"
+    precision = options.precision or ("float32" if on_cpu and not HAS_BFLOAT16 else "bfloat16")
+    paired = is_paired(precision) if on_cpu else precision == "bfloat16"
     rates = {"l1": "l1", "learning_rate": "layer_rate", "embedding_rate": "embedding_rate", "wide_rate": "wide_rate"}
     rules: dict[str, Any] = {
         rule: float(value) for name, rule in rates.items() if (value := getattr(options, name)) is not None
     }
     sizes = ("hidden", "embedding_dim", "batch_size", "epochs", "min_count")
     given = {name: value for name in sizes if (value := getattr(options, name)) is not None}
-    paired = can_pair and options.precision != "float32"
     return replace(recipe, **given, rules=recipe.rules._replace(**rules), paired=paired)
 
 
