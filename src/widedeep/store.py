@@ -25,6 +25,7 @@ from xxhash import xxh3_128
 
 from widedeep.data.output import MODEL_OPENING, atomic_write, checked_path
 from widedeep.errors import WideDeepError
+from widedeep.kernels.memory import CACHE_LINE, aligned_zeros
 
 FORMAT_VERSION = 1
 
@@ -32,7 +33,6 @@ FORMAT_VERSION = 1
 # The checksum comes next, and covers every byte of the file but its own.
 _CHECKSUM = slice(8 + len(MODEL_OPENING), 8 + len(MODEL_OPENING) + 32)
 _MOST_HEADER_BYTES = 100_000_000  # safetensors' own limit
-_ALIGNMENT = 64  # a cache line
 _PIECE_BYTES = 1 << 20  # small enough to be hashed while it is still in cache
 _DTYPES: dict[str, np.dtype] = {
     "BOOL": np.dtype("?"),
@@ -62,7 +62,7 @@ def write(
     """Replace `path` atomically. The same input gives the same bytes."""
     # Whole cache lines first, so that mapped embeddings start on one. Then the widest types, so that each tensor
     # starts on a multiple of its item size.
-    ordered = dict(sorted(tensors.items(), key=lambda p: (p[1].nbytes % _ALIGNMENT > 0, -p[1].itemsize, p[0])))
+    ordered = dict(sorted(tensors.items(), key=lambda p: (p[1].nbytes % CACHE_LINE > 0, -p[1].itemsize, p[0])))
     header = _header(description, ordered)
     checksum = _start_checksum(header)
     for piece in _pieces(ordered):
@@ -161,7 +161,7 @@ def _header(description: msgspec.Struct, tensors: Mapping[str, NDArray]) -> byte
         fields[name] = _Entry(_DTYPE_NAMES[tensor.dtype], tensor.shape, (offset, offset + tensor.nbytes))
         offset += tensor.nbytes
     header = msgspec.json.encode(fields)
-    header += b" " * (-(8 + len(header)) % _ALIGNMENT)
+    header += b" " * (-(8 + len(header)) % CACHE_LINE)
     if len(header) > _MOST_HEADER_BYTES:
         raise WideDeepError("The model's description is over 100 MB, too large to save. Use fewer columns or classes.")
     return bytearray(len(header).to_bytes(8, "little") + header)
@@ -232,7 +232,7 @@ def _read_tensors(
     tensors, scratch = {}, np.empty(_PIECE_BYTES, np.uint8)
     for name, entry in entries.items():
         size = entry.data_offsets[1] - entry.data_offsets[0]
-        kept = _aligned_bytes(size) if wanted(name) else None
+        kept = aligned_zeros(size, dtype=np.uint8) if wanted(name) else None
         for start in range(0, size, _PIECE_BYTES):
             piece = (scratch[: size - start] if kept is None else kept[start : start + _PIECE_BYTES]).data
             if file.readinto(piece) != len(piece):
@@ -252,9 +252,3 @@ def _map_tensors(
         for name, entry in entries.items()
         if wanted(name)
     }
-
-
-def _aligned_bytes(size: int) -> NDArray[np.uint8]:
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + size]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from widedeep.batch import Batch, Floats
-from widedeep.kernels.vector import aligned_zeros, padded
+from widedeep.kernels.memory import aligned_zeros
+from widedeep.kernels.vector import padded
 from widedeep.network.layout import Layout, Slot
 from widedeep.network.scorer import score_rows
 from widedeep.network.weights import Weights

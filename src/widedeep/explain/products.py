@@ -4,8 +4,9 @@ import numpy as np
 
 from widedeep.batch import Floats
 from widedeep.kernels.jit import kernel
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.tile import ROW_STEP, matmul
-from widedeep.kernels.vector import LANES, address, aligned_zeros, padded
+from widedeep.kernels.vector import LANES, address, padded
 
 
 class Matrix:

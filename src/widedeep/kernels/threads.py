@@ -23,7 +23,8 @@ from numba import types
 
 from widedeep.batch import Indices
 from widedeep.kernels.jit import inline
-from widedeep.kernels.vector import WORD, Arguments, aligned_zeros, call, instruction
+from widedeep.kernels.memory import aligned_zeros
+from widedeep.kernels.vector import WORD, Arguments, call, instruction
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -17,7 +16,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 16
 WORD = ir.IntType(32)
 WORDS, FLOATS = ir.VectorType(WORD, LANES), ir.VectorType(ir.FloatType(), LANES)
-_CACHE_LINE = 64
 
 
 class VectorType(types.Type):
@@ -32,14 +30,6 @@ class _VectorModel(models.PrimitiveModel):
 
 
 VECTOR = VectorType()
-
-
-def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    room = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -room.ctypes.data % _CACHE_LINE
-    return room[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(width: int) -> int:

@@ -13,7 +13,8 @@ from widedeep.batch import UNKNOWN, Batch, Floats, Ids, Indices
 from widedeep.kernels.hashing import combine, uniform
 from widedeep.kernels.jit import inline, routine
 from widedeep.kernels.keytable import AHEAD
-from widedeep.kernels.vector import LANES, aligned_zeros, load, padded, prefetch, store
+from widedeep.kernels.memory import aligned_zeros
+from widedeep.kernels.vector import LANES, load, padded, prefetch, store
 from widedeep.network.wiring import ID, LIST, NUMBER, Noise
 
 EMBEDDINGS, WIDE, STATISTICS = range(3)

@@ -8,7 +8,8 @@ from numba import float32, uint32, uint64
 from widedeep.batch import Floats
 from widedeep.kernels.jit import inline, routine
 from widedeep.kernels.keytable import AHEAD
-from widedeep.kernels.vector import LANES, aligned_zeros, at_least, load, sqrt, store
+from widedeep.kernels.memory import aligned_zeros
+from widedeep.kernels.vector import LANES, at_least, load, sqrt, store
 from widedeep.network.lookups import RowSums, prefetch_row
 from widedeep.network.weights import Weights
 

@@ -8,9 +8,10 @@ from widedeep.batch import Batch, Floats, Indices
 from widedeep.config import Precision
 from widedeep.errors import WideDeepError
 from widedeep.kernels.jit import kernel, routine
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.threads import cores, together
 from widedeep.kernels.tile import HAS_BFLOAT16, WIDE_REGISTERS
-from widedeep.kernels.vector import LANES, aligned_zeros, store
+from widedeep.kernels.vector import LANES, store
 from widedeep.network.forward import embedding_sums, layer_sizes, pack_band, read_inputs, run_layers
 from widedeep.network.layout import Layout
 from widedeep.network.shortcuts import Picks, Products, Shortcuts, new_picks, run_short_layers

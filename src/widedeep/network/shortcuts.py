@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from widedeep.batch import Batch, Floats, Ids, Indices
 from widedeep.kernels.jit import kernel, routine
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.tile import matmul
 from widedeep.kernels.vector import (
     FLOATS,
@@ -20,7 +21,6 @@ from widedeep.kernels.vector import (
     WORDS,
     Arguments,
     address,
-    aligned_zeros,
     at_least,
     call,
     instruction,

@@ -12,8 +12,9 @@ import numpy as np
 
 from widedeep.batch import Batch, Block, Floats, Indices
 from widedeep.kernels.jit import kernel
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.threads import await_phase, claim, cores, finish, new_board, together
-from widedeep.kernels.vector import LANES, aligned_zeros, prefetch
+from widedeep.kernels.vector import LANES, prefetch
 from widedeep.network.backward import Gradients, run_backward, transpose_band
 from widedeep.network.forward import layer_sizes, pack_band, read_inputs, run_layers, whole_steps
 from widedeep.network.layout import Layout

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widedeep.batch import Floats
-from widedeep.kernels.vector import aligned_zeros
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.network.layout import Layout
 
 

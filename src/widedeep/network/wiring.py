@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widedeep.batch import Batch, Floats, Ids, Indices, Keys
-from widedeep.kernels.vector import LANES, aligned_zeros, padded
+from widedeep.kernels.memory import aligned_zeros
+from widedeep.kernels.vector import LANES, padded
 from widedeep.network.layout import Layout, Placed, Slot
 
 CHUNK = 128

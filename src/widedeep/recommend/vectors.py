@@ -14,8 +14,8 @@ from numba import float32
 from widedeep.batch import Floats, Ids
 from widedeep.errors import needing
 from widedeep.kernels.jit import kernel, routine
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.threads import together
-from widedeep.kernels.vector import aligned_zeros
 from widedeep.messages import say
 from widedeep.recommend.sparse import Sparse
 

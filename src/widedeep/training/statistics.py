@@ -18,8 +18,9 @@ from widedeep.batch import UNKNOWN, Batch, Doubles, Floats, Ids, Indices, Target
 from widedeep.kernels.hashing import draws
 from widedeep.kernels.jit import inline, kernel
 from widedeep.kernels.keytable import AHEAD
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.threads import cores, together
-from widedeep.kernels.vector import aligned_zeros, prefetch
+from widedeep.kernels.vector import prefetch
 from widedeep.network.layout import Layout
 from widedeep.network.losses import activate
 from widedeep.network.wiring import ID, LIST, wire

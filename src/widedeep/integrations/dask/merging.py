@@ -16,7 +16,7 @@ from numba import float32
 
 from widedeep.batch import Floats, Ids
 from widedeep.kernels.jit import kernel
-from widedeep.kernels.vector import aligned_zeros
+from widedeep.kernels.memory import aligned_zeros
 from widedeep.network.optimisers import Moments, Rules
 from widedeep.network.weights import Weights
 from widedeep.training.state import State
