@@ -25,6 +25,6 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     about = {"task": labels.task, "inputs": columns, "output": output, "labels": labels.columns}
     metadata = {"widedeep": msgspec.json.encode(about | {"classes": labels.classes}).decode()}
     shape = ("rows",) if labels.outputs == 1 else ("rows", labels.outputs)
-    written = graph.serialise(scores(graph, model, encode(graph, model, sent)), output, shape, metadata)
+    pieces = graph.serialise(scores(graph, model, encode(graph, model, sent)), output, shape, metadata)
     with atomic_write(path, mode=model.mode) as file:
-        file.write(written)
+        file.writelines(pieces)

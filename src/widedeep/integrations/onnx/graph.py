@@ -10,7 +10,7 @@ from widedeep.errors import WideDeepError, needing
 
 with needing("onnx"):
     import onnx
-    from onnx import helper, numpy_helper
+    from onnx import helper
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit for one message
 _OPSETS = {"": 18, "ai.onnx.ml": 2}  # 18 is the first with bitwise operators
@@ -18,6 +18,7 @@ _IR_VERSION = 8
 _PREFIX = "widedeep/"
 
 Shape = tuple[str | int, ...]
+Pieces = list[bytes | memoryview]
 
 
 class Value(str):
@@ -70,33 +71,45 @@ class Graph:
             attributes.add(name="keys_int64s", type=kinds.INTS, ints=keys.to_list())
         return out
 
-    def serialise(self, result: Value, name: str, shape: Shape, metadata: dict[str, str]) -> bytes:
+    def serialise(self, result: Value, name: str, shape: Shape, metadata: dict[str, str]) -> Pieces:
         """The file's bytes, with only the nodes and constants that `result` needs."""
         nodes, needed = [helper.make_node("Identity", [result], [name])], {str(result)}
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 nodes.append(node)
                 needed.update(node.input)
-        constants = {key: array for key, array in self._constants.items() if key in needed}
         outputs = [helper.make_tensor_value_info(name, _element("float64"), shape)]
-        model = helper.make_model(
-            helper.make_graph([], "widedeep", self._inputs, outputs),
-            opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
-            ir_version=_IR_VERSION,
-            producer_name="widedeep",
-        )
+        graph: Pieces = [helper.make_graph([], "widedeep", self._inputs, outputs).SerializeToString()]
+        for node in reversed(nodes):
+            graph += _field(onnx.GraphProto.NODE_FIELD_NUMBER, [node.SerializeToString()])
+        for key, array in self._constants.items():
+            if key in needed:
+                graph += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, _tensor(key, array))
+        opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
+        model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="widedeep", opset_import=opsets)
         helper.set_model_props(model, metadata)
-        framing = 128 * (len(nodes) + len(constants))
-        size = model.ByteSize() + framing + sum(node.ByteSize() for node in nodes)
-        size += sum(array.nbytes for array in constants.values())
-        if size > MOST_BYTES:
+        pieces = [model.SerializeToString(), *_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+        if (size := sum(map(len, pieces))) > MOST_BYTES:
             raise WideDeepError(
                 f"The graph would take {size / 1e9:.2f} GB, and one ONNX file holds at most {MOST_BYTES / 1e9:.2f}. "
                 "Train with a lower `max_entries` or `embedding_dim`, or a higher `min_count`."
             )
-        model.graph.node.extend(reversed(nodes))
-        model.graph.initializer.extend(numpy_helper.from_array(array, key) for key, array in constants.items())
-        return model.SerializeToString()
+        return pieces
+
+
+def _tensor(name: str, array: np.ndarray) -> Pieces:
+    about = onnx.TensorProto(name=name, dims=array.shape, data_type=_element(array.dtype.name))
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return [about.SerializeToString(), *_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [raw])]
+
+
+def _field(number: int, content: Pieces) -> Pieces:
+    """A length-delimited protobuf field. Framed here, because the library would copy the embeddings five times."""
+    head, size = [number << 3 | 2], sum(map(len, content))
+    while size >= 128:  # a varint: seven bits at a time, lowest first
+        head.append(size & 127 | 128)
+        size >>= 7
+    return [bytes([*head, size]), *content]
 
 
 def _element(dtype: str) -> int:
