@@ -5,9 +5,11 @@ contribution is its difference from the reference times its multiplier, and thes
 """
 
 import numpy as np
+from numba import float32
 
 from widedeep.batch import Floats
 from widedeep.explain.products import Matrix
+from widedeep.kernels.jit import kernel
 from widedeep.network.layout import Layout
 from widedeep.network.weights import layer_views
 
@@ -23,24 +25,16 @@ class DeepLift:
 
     def contributions(self, inputs: Floats) -> Floats:
         """[rows, outputs, width]. The pair term's columns are to be ignored: its share goes to the embeddings."""
-        layout, rows = self._layout, len(inputs)
-        multipliers = self._last[None]  # [rows or 1, outputs, units]
+        layout, multipliers = self._layout, self._last[None]  # [rows or 1, outputs, units]
+        inputs = np.ascontiguousarray(inputs)  # so that the kernels compile for one layout
         hidden = zip(self._transposed, self._forward(inputs), self._reference_sums, strict=False)
         for matrix, sums, usual in reversed(list(hidden)):
-            # The chord's slope, in a form that is also right where the row and the reference are equal.
-            slopes = np.maximum(sums, 0)
-            slopes += np.maximum(usual, 0)
-            slopes /= np.abs(sums) + np.maximum(np.abs(usual), 1e-30)
-            multipliers = matrix.times(multipliers * slopes[:, None])
-        changes = inputs - self._reference
-        contributions = multipliers * changes[:, None]
-        if layout.pair_term:
-            # A quadratic's chord has the slope of its midpoint, so each pair's product is split evenly (as by Shapley).
-            ends = self._embeddings(inputs) + self._embeddings(self._reference)
-            others = (ends.sum(1, keepdims=True) - ends) * np.float32(0.5 / len(layout.embedded))
-            others *= self._embeddings(changes)
-            shares = others[:, None] * multipliers[:, :, None, layout.pair_column : layout.learned_width]
-            contributions[..., : layout.pair_column] += shares.reshape(rows, layout.outputs, -1)
+            rescaled = np.empty((len(inputs), *multipliers.shape[1:]), np.float32)
+            _rescale(multipliers, sums, usual[0], rescaled)
+            multipliers = np.ascontiguousarray(matrix.times(rescaled))
+        contributions = np.empty((len(inputs), *multipliers.shape[1:]), np.float32)
+        slots, ends = len(layout.embedded) * layout.pair_term, np.empty(layout.embedding_dim, np.float32)
+        _share_out(multipliers, inputs, self._reference[0], slots, ends, contributions)
         return contributions
 
     def _forward(self, inputs: Floats) -> list[Floats]:
@@ -58,3 +52,41 @@ class DeepLift:
     def _embeddings(self, inputs: Floats) -> Floats:
         """[rows, slots, dimensions]."""
         return inputs[:, : self._layout.pair_column].reshape(len(inputs), -1, self._layout.embedding_dim)
+
+
+@kernel
+def _rescale(multipliers: Floats, sums: Floats, usual: Floats, out: Floats) -> None:
+    """Times each ReLU's chord's slope, in a form that is also right where the row and the reference are equal."""
+    for row in range(len(out)):
+        own = sums[row]
+        for output in range(out.shape[1]):
+            given, into = multipliers[row % len(multipliers), output], out[row, output]
+            for unit in range(len(into)):
+                rise = max(own[unit], float32(0)) + max(usual[unit], float32(0))
+                into[unit] = given[unit] * rise / (abs(own[unit]) + max(abs(usual[unit]), float32(1e-30)))
+
+
+@kernel
+def _share_out(multipliers: Floats, inputs: Floats, reference: Floats, slots: int, ends: Floats, out: Floats) -> None:
+    """Each input's change times its multiplier. The first `slots` embeddings also act through the pair term.
+
+    A quadratic's chord has the slope of its midpoint, so each pair's product is split evenly (as by Shapley).
+    """
+    width = len(ends)
+    for row in range(len(out)):
+        own = inputs[row]
+        ends[:] = 0
+        for slot in range(slots):
+            here, usual = own[slot * width :], reference[slot * width :]
+            for place in range(width):
+                ends[place] += here[place] + usual[place]
+        for output in range(out.shape[1]):
+            given, into = multipliers[row % len(multipliers), output], out[row, output]
+            for column in range(len(into)):
+                into[column] = given[column] * (own[column] - reference[column])
+            of_pairs = given[slots * width :]
+            for slot in range(slots):
+                here, usual, share = own[slot * width :], reference[slot * width :], into[slot * width :]
+                for place in range(width):
+                    others = (ends[place] - here[place] - usual[place]) * float32(0.5 / slots)
+                    share[place] += of_pairs[place] * others * (here[place] - usual[place])
