@@ -8,6 +8,7 @@ Commands take turns with that import, so that a change in the machine's speed hi
 import argparse
 import tempfile
 import tracemalloc
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -39,14 +40,17 @@ def compare(command: Callable[[], Cost], rounds: int, imports: int = 1) -> list:
 def memory(path: Path) -> list[list]:
     """The store allocates all that is read from the file, so what it still holds shows whether training state is."""
     wd.load(path)  # imports and kernels
-    tracemalloc.start()
+    tracemalloc.start(2)  # the allocator, and its caller
     model = wd.load(path)
-    held = {each.traceback[0].filename: each.size for each in tracemalloc.take_snapshot().statistics("filename")}
+    held = Counter[str]()
+    for each in tracemalloc.take_snapshot().statistics("traceback"):
+        files = [frame.filename for frame in each.traceback]
+        held[store.__file__ if store.__file__ in files else files[-1]] += each.size
     tracemalloc.stop()
     sizes = {
         "file": path.stat().st_size,
         "its weights": sum(array.nbytes for array in model.weights),
-        "its training state": sum(array.nbytes for name, array in model.archive().items() if "training/" in name),
+        "its training state": sum(array.nbytes for name, array in model.archive.items() if "training/" in name),
         "held as read": held.pop(store.__file__),
         "held as hash tables": held.pop(tables.__file__),
         "held otherwise: packed layers, products": sum(held.values()),

@@ -66,7 +66,7 @@ def test_writing_and_skipping_hold_no_copy(saved, tmp_path):
     tensors["strided"] = tensors["state"].T
     tracemalloc.start()
     store.write(tmp_path / "big.wd", DESCRIPTION, tensors)
-    _, loaded = store.read(tmp_path / "big.wd", Description, lambda name: name == "small")
+    loaded = store.File(tmp_path / "big.wd", deferred=lambda name: name != "small").tensors
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < tensors["state"].nbytes / 4
@@ -74,13 +74,13 @@ def test_writing_and_skipping_hold_no_copy(saved, tmp_path):
     assert_same(store.read(tmp_path / "big.wd", Description)[1], tensors)
 
 
-def test_every_byte_is_checked_even_in_unwanted_tensors(saved, tmp_path):
+def test_every_byte_is_checked_even_in_deferred_tensors(saved, tmp_path):
     whole, path = saved.read_bytes(), tmp_path / "damaged.wd"
     for place, byte in enumerate(whole):
         for damaged in (whole[:place], whole[:place] + bytes([byte ^ 1]) + whole[place + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(WideDeepError, match=r"damaged\.wd"):
-                store.read(path, Description, lambda _: False)
+                store.File(path, deferred=lambda _: True)
 
 
 @settings(max_examples=500)
@@ -114,11 +114,23 @@ def test_a_file_replaced_while_it_is_read_is_not_mixed(tmp_path):
 
     def replace(_):
         store.write(path, Description("new"), {name: tensor + 1 for name, tensor in old.items()})
-        return True
+        return False
 
-    description, tensors = store.read(path, Description, replace)
-    assert description == DESCRIPTION
-    assert_same(tensors, old)
+    file = store.File(path, deferred=replace)
+    assert file.description(Description) == DESCRIPTION
+    assert_same(file.tensors, old)
+
+
+def test_a_deferred_tensor_is_read_alone_and_verified(saved, tmp_path):
+    assert_same(store.File(saved, deferred=lambda _: True).rest, TENSORS)
+    path, tensors = tmp_path / "model.wd", {"a": np.arange(10**5), "b": np.arange(10**5)}
+    store.write(path, DESCRIPTION, tensors)
+    rest, whole = store.File(path, deferred=lambda _: True).rest, path.read_bytes()
+    for overwritten in (whole[:-1] + b"x", whole[:-1]):
+        path.write_bytes(overwritten)
+        np.testing.assert_array_equal(rest["a"], tensors["a"])
+        with pytest.raises(WideDeepError, match="overwritten"):
+            rest["b"]
 
 
 def test_a_description_that_could_not_be_loaded_is_not_saved(tmp_path):

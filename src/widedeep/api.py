@@ -11,6 +11,7 @@ from widedeep.config import Precision, parse_options
 from widedeep.data.source import Data
 from widedeep.errors import WideDeepError
 from widedeep.kernels.threads import cores
+from widedeep.model.tensors import is_archived
 
 if TYPE_CHECKING:
     from widedeep.recommend import Recommender
@@ -73,11 +74,9 @@ def load(path: PathName, *, threads: int | None = None, precision: Precision = "
 
     `precision="bfloat16"` makes a `Model`'s layers about twice as fast, and moves scores in about their third digit.
     """
-    try:
-        return model.load(path, threads=threads, precision=precision)
-    except WideDeepError:
-        if store.read(path, _Kind, lambda _: False)[0].kind != "recommender":
-            raise
+    threads, file = parse_options({"threads": threads}).threads or cores(), store.File(path, is_archived)
+    if file.description(_Kind).kind != "recommender":
+        return model.restore(file, threads, precision)
     from widedeep.recommend import recommender
 
-    return recommender.load(path, parse_options({"threads": threads}).threads or cores())
+    return recommender.restore(file, threads)

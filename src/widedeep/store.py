@@ -13,10 +13,10 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -55,6 +55,13 @@ class _Entry(msgspec.Struct):
     shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
     data_offsets: tuple[int, int]
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * _DTYPES[self.dtype].itemsize
+
+    def view(self, stored: NDArray[np.uint8]) -> NDArray:
+        return stored.view(_DTYPES[self.dtype]).reshape(self.shape)
+
 
 def write(
     path: str | os.PathLike[str], description: msgspec.Struct, tensors: Mapping[str, NDArray], mode: int | None = None
@@ -74,12 +81,10 @@ def write(
             file.write(piece)
 
 
-def read(
-    path: str | os.PathLike[str], kind: type[T], wanted: Callable[[str], bool] = lambda _: True
-) -> tuple[T, dict[str, NDArray]]:
-    """Verify the whole file, and return its description and private, aligned copies of the wanted tensors."""
-    with closing(Reader(path)) as reader:
-        return reader.read(kind, wanted)
+def read(path: str | os.PathLike[str], kind: type[T]) -> tuple[T, dict[str, NDArray]]:
+    """A file's description and all its tensors."""
+    file = File(path)
+    return file.description(kind), file.tensors
 
 
 class Snapshot(os.PathLike[str]):
@@ -122,33 +127,100 @@ class Snapshot(os.PathLike[str]):
         return self.mapping[_CHECKSUM][:16].decode(errors="replace")
 
 
-class Reader:
-    """Holds a file open, so that more of it can be read later, even once its name has gone to another file."""
+class File:
+    """A file whose every byte has been verified.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path, self._lock, self._opening = path, threading.Lock(), b""
-        file = checked_path(path, "the model to load")
-        self._mapping = path.mapping if isinstance(path, Snapshot) else None
-        with self._naming_errors():
-            self._file: Any = self._mapping or file.open("rb", buffering=0)
-        self.close = weakref.finalize(self, (lambda: None) if self._mapping else self._file.close)
+    `tensors` are private and aligned. Those whose names are `deferred` are not held: `rest` reads each when asked.
+    """
 
-    def read(self, kind: type[T], wanted: Callable[[str], bool]) -> tuple[T, dict[str, NDArray]]:
-        with self._lock, self._naming_errors():
-            self._file.seek(0)
-            opening = self._file.read(_CHECKSUM.stop)
-            if opening != (self._opening or opening):
-                raise WideDeepError(f"{self._path} was overwritten after this model was loaded. Load it again.")
-            self._opening = opening
-            self._file.seek(0)
-            return _read(self._file, self._path, kind, wanted)
+    def __init__(self, path: str | os.PathLike[str], deferred: Callable[[str], bool] = lambda _: False) -> None:
+        self.path = checked_path(path, "the model to load")
+        self.tensors: dict[str, NDArray]
+        self.rest: Mapping[str, NDArray]
+        with _naming_faults(self.path):
+            if isinstance(path, Snapshot):
+                self._envelope, entries, checksum = _read_header(path.mapping, len(path.mapping), self.path)
+                mapped = _map_tensors(path.mapping, entries, checksum)
+                self.rest = {name: mapped.pop(name) for name in entries if deferred(name)}
+                self.tensors = mapped
+            else:
+                self.rest = disk = _OnDisk(self.path)
+                self._envelope, entries, checksum = _read_header(disk.file, disk.size, self.path)
+                self.tensors = disk.read_through(entries, deferred, checksum)
+            if checksum.hexdigest() != self._envelope.checksum:
+                raise ValueError("its checksum does not match")
 
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise WideDeepError(f"Cannot read the model file {self._path}: {error.strerror}. Check the path.") from None
+    def description(self, kind: type[T]) -> T:
+        with self.checking():
+            return msgspec.json.decode(self._envelope.description, type=kind)
+
+    def checking(self) -> AbstractContextManager[None]:
+        """Wrap the checks of what the file holds, so that one that fails is reported as damage."""
+        return _naming_faults(self.path)
+
+
+class _OnDisk(Mapping[str, NDArray]):
+    """Tensors that are read at each use. The file is held open, so its name may go to another file meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock, self.file = path, threading.Lock(), path.open("rb")
+        weakref.finalize(self, self.file.close)
+        self.size = os.fstat(self.file.fileno()).st_size
+        # For each: where it starts, and the file's running checksum before it and after it.
+        self._places: dict[str, tuple[_Entry, int, xxh3_128, bytes]] = {}
+
+    def read_through(
+        self, entries: Mapping[str, _Entry], deferred: Callable[[str], bool], checksum: xxh3_128
+    ) -> dict[str, NDArray]:
+        """Hash every tensor, and return those that are not deferred."""
+        tensors, scratch = {}, np.empty(_PIECE_BYTES, np.uint8)
+        for name, entry in entries.items():
+            if deferred(name):
+                place, before = self.file.tell(), checksum.copy()
+                for start in range(0, entry.size, _PIECE_BYTES):
+                    self._fill(scratch[: entry.size - start], checksum)
+                self._places[name] = entry, place, before, checksum.digest()
+            else:
+                tensors[name] = self._read(entry, checksum)
+        return tensors
+
+    def __getitem__(self, name: str) -> NDArray:
+        entry, place, before, after = self._places[name]
+        with self._lock, _naming_faults(self._path):
+            self.file.seek(place)
+            tensor = self._read(entry, checksum := before.copy())
+        if checksum.digest() != after:
+            raise WideDeepError(f"{self._path} was overwritten after this model was loaded. Load it again.")
+        return tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def _read(self, entry: _Entry, checksum: xxh3_128) -> NDArray:
+        stored = aligned_zeros(entry.size, dtype=np.uint8)
+        for start in range(0, entry.size, _PIECE_BYTES):
+            self._fill(stored[start : start + _PIECE_BYTES], checksum)
+        return entry.view(stored)
+
+    def _fill(self, piece: NDArray[np.uint8], checksum: xxh3_128) -> None:
+        """A file that has been cut short fills too little, and then fails the checksum."""
+        checksum.update(piece[: self.file.readinto(piece.data)].data)
+
+
+@contextmanager
+def _naming_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WideDeepError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError) as error:
+        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
 
 
 def _header(description: msgspec.Struct, tensors: Mapping[str, NDArray]) -> bytearray:
@@ -180,45 +252,36 @@ def _start_checksum(header: bytes | bytearray) -> xxh3_128:
     return xxh3_128(header[: _CHECKSUM.start] + header[_CHECKSUM.stop :])
 
 
-def _read(
-    file: BufferedReader | mmap.mmap, path: object, kind: type[T], wanted: Callable[[str], bool]
-) -> tuple[T, dict[str, NDArray]]:
+def _read_header(
+    file: BufferedReader | mmap.mmap, size: int, path: Path
+) -> tuple[_Envelope, dict[str, _Entry], xxh3_128]:
+    """With the checksum so far. The file is left at the first tensor."""
+    file.seek(0)
     header = file.read(_CHECKSUM.start)
     if header[8:] != MODEL_OPENING:
         raise WideDeepError(f"{path} is not a widedeep model file, or its start is damaged. Check the path.")
     header_bytes = int.from_bytes(header[:8], "little")
-    tensor_bytes = (len(file) if isinstance(file, mmap.mmap) else os.fstat(file.fileno()).st_size) - 8 - header_bytes
-    try:
-        if not len(MODEL_OPENING) < header_bytes <= _MOST_HEADER_BYTES or tensor_bytes < 0:
-            raise ValueError("its header is cut short")
-        header += file.read(header_bytes - len(MODEL_OPENING))
-        fields = msgspec.json.decode(header[8:], type=dict[str, msgspec.Raw])
-        metadata = msgspec.json.decode(fields.pop("__metadata__"), type=dict[str, str])
-        envelope = msgspec.json.decode(metadata["widedeep"], type=_Envelope)
-        if envelope.format > FORMAT_VERSION:
-            raise WideDeepError(
-                f"{path} has format {envelope.format}, newer than the format {FORMAT_VERSION} that this version "
-                "of widedeep reads. Upgrade widedeep."
-            )
-        entries = {name: msgspec.json.decode(field, type=_Entry) for name, field in fields.items()}
-        _check_layout(entries, tensor_bytes)
-        checksum = _start_checksum(header)
-        if isinstance(file, mmap.mmap):
-            tensors = _map_tensors(np.frombuffer(file, np.uint8)[len(header) :], entries, wanted, checksum)
-        else:
-            tensors = _read_tensors(file, entries, wanted, checksum)
-        if checksum.hexdigest() != envelope.checksum:
-            raise ValueError("its checksum does not match")
-        return msgspec.json.decode(envelope.description, type=kind), tensors
-    except (ValueError, KeyError, RecursionError, msgspec.MsgspecError) as error:
-        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
+    if not len(MODEL_OPENING) < header_bytes <= min(_MOST_HEADER_BYTES, size - 8):
+        raise ValueError("its header is cut short")
+    header += file.read(header_bytes - len(MODEL_OPENING))
+    fields = msgspec.json.decode(header[8:], type=dict[str, msgspec.Raw])
+    metadata = msgspec.json.decode(fields.pop("__metadata__"), type=dict[str, str])
+    envelope = msgspec.json.decode(metadata["widedeep"], type=_Envelope)
+    if envelope.format > FORMAT_VERSION:
+        raise WideDeepError(
+            f"{path} has format {envelope.format}, newer than the format {FORMAT_VERSION} that this version "
+            "of widedeep reads. Upgrade widedeep."
+        )
+    entries = {name: msgspec.json.decode(field, type=_Entry) for name, field in fields.items()}
+    _check_layout(entries, size - len(header))
+    return envelope, entries, _start_checksum(header)
 
 
 def _check_layout(entries: Mapping[str, _Entry], tensor_bytes: int) -> None:
     """Nothing is allocated until the tensors are known to fill the file exactly."""
     offset = 0
     for name, entry in entries.items():
-        stop = offset + math.prod(entry.shape) * _DTYPES[entry.dtype].itemsize
+        stop = offset + entry.size
         if entry.data_offsets != (offset, stop):
             raise ValueError(f"the tensor {name!r} does not fit its place")
         offset = stop
@@ -226,29 +289,7 @@ def _check_layout(entries: Mapping[str, _Entry], tensor_bytes: int) -> None:
         raise ValueError("it is cut short" if offset > tensor_bytes else "it has extra bytes at the end")
 
 
-def _read_tensors(
-    file: BufferedReader, entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
-) -> dict[str, NDArray]:
-    tensors, scratch = {}, np.empty(_PIECE_BYTES, np.uint8)
-    for name, entry in entries.items():
-        size = entry.data_offsets[1] - entry.data_offsets[0]
-        kept = aligned_zeros(size, dtype=np.uint8) if wanted(name) else None
-        for start in range(0, size, _PIECE_BYTES):
-            piece = (scratch[: size - start] if kept is None else kept[start : start + _PIECE_BYTES]).data
-            if file.readinto(piece) != len(piece):
-                raise ValueError("it was cut short while being read")
-            checksum.update(piece)
-        if kept is not None:
-            tensors[name] = kept.view(_DTYPES[entry.dtype]).reshape(entry.shape)
-    return tensors
-
-
-def _map_tensors(
-    body: NDArray[np.uint8], entries: Mapping[str, _Entry], wanted: Callable[[str], bool], checksum: xxh3_128
-) -> dict[str, NDArray]:
+def _map_tensors(mapping: mmap.mmap, entries: Mapping[str, _Entry], checksum: xxh3_128) -> dict[str, NDArray]:
+    body = np.frombuffer(mapping, np.uint8)[mapping.tell() :]
     checksum.update(body.data)
-    return {
-        name: np.require(body[slice(*entry.data_offsets)].view(_DTYPES[entry.dtype]), None, "A").reshape(entry.shape)
-        for name, entry in entries.items()
-        if wanted(name)
-    }
+    return {name: np.require(each.view(body[slice(*each.data_offsets)]), None, "A") for name, each in entries.items()}

@@ -114,3 +114,36 @@ def test_what_is_not_a_path_is_refused(files):
     ):
         with pytest.raises(wd.WideDeepError, match="as a path"):
             call()
+
+
+def test_scores_are_printed_with_the_digits_that_they_have(files, tmp_path, capfd):
+    assert main(["predict", *files]) == 0
+    printed = capfd.readouterr().out.split()[1:]
+    assert max(len(text.partition("e")[0].lstrip("0.")) for text in printed) <= 10
+    np.testing.assert_allclose(np.array(printed, float), wd.load(files[0]).predict(files[1]), rtol=2e-7)
+
+    # float32 would round all of these labels to one number.
+    rows = pl.DataFrame({"x": np.arange(400) % 5, "due": 1.7e9 + np.arange(400) % 5 * 2.5})
+    rows.write_parquet(data := tmp_path / "rows.parquet")
+    (model := wd.train(rows, label="due", verbose=False)).save(tmp_path / "m.wd")
+    assert main(["predict", str(tmp_path / "m.wd"), str(data)]) == 0
+    np.testing.assert_allclose(np.array(capfd.readouterr().out.split()[1:], float), model.predict(rows), 0, 1e-5)
+
+
+def test_a_missing_or_stray_argument_is_named(files, capsys):
+    for arguments, message in (
+        (["train", files[1], "--label", "label"], "--output or -o is missing. The model file to write."),
+        (["evaluate"], "MODEL is missing"),
+        (["train", files[1], "--label"], "--label requires an argument"),
+        (["promote", "new.wd", "live.wd", "holdout.csv"], "'holdout.csv' is one argument too many"),
+    ):
+        assert main(arguments) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_a_report_takes_a_model_or_its_file(files, tmp_path):
+    from widedeep.report import write_report
+
+    write_report(files[0], files[1], tmp_path / "of-file.html")
+    write_report(wd.load(files[0]), files[1], tmp_path / "of-model.html")
+    assert (tmp_path / "of-file.html").read_bytes() == (tmp_path / "of-model.html").read_bytes()

@@ -99,7 +99,7 @@ def test_contributions_match_a_plain_calculation(model):
         counts = model.vocabularies()[slot.table].counts
         usual[column : column + width] = np.average(weights["embeddings"][row : row + slot.size], 0, counts)
     for slot, row, column, width in layout.counted:
-        counts = model.archive()["training/totals"][row : row + slot.size, -1]
+        counts = model.archive["training/totals"][row : row + slot.size, -1]
         usual[column : column + width] = np.average(reference.statistics[row : row + slot.size], 0, counts)
     for slot, _, column, width in layout.numbers:
         if slot.ramps:

@@ -16,7 +16,6 @@ import widedeep as wd
 from widedeep.cli import main
 from widedeep.data import source
 from widedeep.integrations.dask import crew, rounds
-from widedeep.model.fingerprints import share_seen
 from widedeep.training import blocks, checkpoint
 
 TEST = clicks(4000, seed=1)
@@ -68,7 +67,7 @@ def assert_same_counts(model, alone):
         assert ours.names.to_list() == theirs.names.to_list()
         np.testing.assert_allclose(ours.counts, theirs.counts)
     for name in ("training/totals", "training/tallies"):
-        np.testing.assert_allclose(model.archive()[name], alone.archive()[name], rtol=1e-3, atol=0.05)
+        np.testing.assert_allclose(model.archive[name], alone.archive[name], rtol=1e-3, atol=0.05)
     np.testing.assert_allclose(model.description.layout.offset, alone.description.layout.offset)
 
 
@@ -87,7 +86,7 @@ def test_the_model_is_one_machines_kind(options, two, save, tmp_path):
     model, alone = fit(data, cluster=two, **options), fit(data, **options)
     assert_same_counts(model, alone)
     assert auc(model, test) > auc(alone, test) - 0.005
-    assert share_seen(model, rows.filter(pl.col("age") > 30)) > 0.99
+    assert model.share_seen(rows.filter(pl.col("age") > 30)) > 0.99
     model.save(tmp_path / "m.wd")
     assert b"127.0.0.1" not in (tmp_path / "m.wd").read_bytes()
     np.testing.assert_array_equal(wd.load(tmp_path / "m.wd").predict(test), model.predict(test))

@@ -86,3 +86,39 @@ def test_a_model_file_holds_no_values_of_unused_columns(log, tmp_path):
     fit(log, ignore=["email", "owner"], item="app", item_table=items, epochs=1).save(tmp_path / "m.wd")
     assert b"private-" not in (tmp_path / "m.wd").read_bytes()
     assert wd.load(tmp_path / "m.wd").describe()["side_tables"] == {"app": ["price"]}
+
+
+def test_a_fresh_side_table_must_share_ids_with_the_old_one(log, tmp_path, capsys):
+    items = pl.DataFrame({"id": ["a0", "a1", "a2"], "maker": ["é", "è", "é"]})
+    model = fit(log, item="app", item_table=items, epochs=1)
+    (tmp_path / "items.csv").write_text("id,maker\na0,é\na1,è\na9,é\n", "latin-1")
+    fresh = model.with_tables(item_table=tmp_path / "items.csv", encoding="latin-1")
+    assert "2 of the model's 3 ids, in its column 'id', and 1 more" in capsys.readouterr().err
+    assert fresh.parser.side_tables[0].frame["maker"].to_list() == ["é", "è", "é"]
+    numbered = items.with_row_index()  # as pandas saves it: the first column is no longer the ids
+    with pytest.raises(wd.WideDeepError, match=r"0 of the model's 3 ids, in its column 'index'.*check=False"):
+        model.with_tables(item_table=numbered)
+    assert model.with_tables(item_table=numbered, check=False).parser.side_tables[0].frame.height == 3
+
+
+def test_a_warm_start_reads_its_side_table_in_the_given_encoding(log, tmp_path):
+    model = fit(log, item="app", item_table=pl.DataFrame({"app": ["a0", "a1"], "maker": ["é", "è"]}), epochs=1)
+    (tmp_path / "items.csv").write_text("app,maker\na2,é\na3,è\n", "latin-1")
+    later = fit(clicks(300, 1), warm_start=model, item_table=tmp_path / "items.csv", encoding="latin-1")
+    assert later.parser.side_tables[0].frame.rows() == [("a2", "é"), ("a3", "è")]
+
+
+@pytest.mark.parametrize("ids", [["a1", "a2"], (1, 2)])
+def test_bare_ids_as_candidates_are_shown_the_way(model, ids):
+    with pytest.raises(wd.WideDeepError, match=r"a row, such as \{'app': \.\.\.\}"):
+        model.rank({"city": "c1", "age": 30, "tags": []}, ids)
+
+
+def test_a_labelled_model_says_why_it_cannot_forget(model):
+    with pytest.raises(wd.WideDeepError, match="Train afresh"):
+        model.forget(["u1"])
+
+
+def test_one_of_a_thing_is_singular(model, log):
+    assert repr(model).endswith("4 features, 2 crosses>")
+    assert repr(fit(log, crosses=[["tags", "app"]], epochs=1)).endswith("4 features, 1 cross>")

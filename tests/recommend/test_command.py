@@ -55,5 +55,7 @@ def test_users_are_comma_separated_and_strangers_are_named(saved, capsys):
     printed = capsys.readouterr()
     assert [line.split(",")[0] for line in printed.out.splitlines()] == ["user", "0007", "nobody"]
     assert "new users: 'nobody'." in printed.err
+    assert main(["recommend", saved, "--history", "1015,Toy Story"]) == 0
+    assert "as history: 'Toy Story'." in capsys.readouterr().err
     with pytest.raises(wd.WideDeepError, match="`seen` is True or False"):
         wd.load(saved).recommend(["0007"], seen="no")

@@ -1,6 +1,7 @@
 """Asking for items, measuring them, and keeping the model."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -191,3 +192,21 @@ def test_methods_for_labels_say_so(shop, orders):
     for method in (shop.predict, shop.explain, shop.export, shop.rank):
         with pytest.raises(wd.WideDeepError, match="this one is a recommender"):
             method(orders)
+
+
+def test_a_table_with_none_of_the_old_ids_is_refused(shop, products):
+    with pytest.raises(wd.WideDeepError, match="0 of the model's 648 ids"):
+        shop.with_tables(item_table=products.with_columns(pl.format("p{}", "id").alias("id")))
+
+
+def test_forgetting_says_what_went(shop, capsys):
+    shop.forget(["0003", "a slip"])
+    assert re.search("had .* 500 users.* has .* 499 users", capsys.readouterr().err)
+
+
+def test_measuring_recalls_the_training_condition(fit, orders, capsys):
+    model = fit(orders[:2000], where="quantity > 1")
+    model.evaluate(orders[2000:2500], where="quantity > 1")
+    assert "where" not in capsys.readouterr().err
+    model.evaluate(orders[2000:2500])
+    assert "give `where`: quantity > 1" in capsys.readouterr().err

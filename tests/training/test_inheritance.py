@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import widedeep as wd
-from widedeep.model.fingerprints import share_seen
 
 SMALL = {"label": "y", "hidden": [16], "embedding_dim": 4, "verbose": False}
 PRESETS = pytest.mark.parametrize("preset", ["auto", "paper"])
@@ -104,7 +103,7 @@ def test_a_shuffled_overlap_is_picked_out_by_time_or_else_refused():
 def test_rows_that_repeat_by_chance_are_new():
     model = wd.train(day(0).drop("size"), **SMALL)
     fresh = day(0, 6000).drop("size").tail(2000)
-    assert share_seen(model, fresh) == 0
+    assert model.share_seen(fresh) == 0
     assert sum(counts(again(fresh, model), 1).values()) == pytest.approx(0.95 * 3000 + 2000)
 
 

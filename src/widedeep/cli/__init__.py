@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 from widedeep.errors import WideDeepError
 from widedeep.messages import printable
 
 COMMANDS = {
     "demo": "See what the wide and deep parts are for, on a simulated app store.",
-    "train": "Learn a model from labelled rows.",
+    "train": "Learn a model from labelled rows, or a recommender from a log.",
     "predict": "Score rows.",
     "evaluate": "Measure a model on labelled rows.",
     "inspect": "Show what a model file holds.",
@@ -48,10 +48,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     except (WideDeepError, CycloptsError, OSError) as error:
-        lines = str(error).split("\n") + (["Add --help for usage."] if isinstance(error, CycloptsError) else [])
+        lines = (_usage_error(error) if isinstance(error, CycloptsError) else str(error)).split("\n")
         print("Error:", "\n".join(map(printable, lines)), file=sys.stderr)
         return 2
     return status or 0
+
+
+def _usage_error(error: CycloptsError) -> str:
+    """Cyclopts says that a flag which was never given "requires an argument", and speaks of tokens."""
+    message = str(error)
+    if isinstance(error, MissingArgumentError) and error.argument and not error.keyword:
+        names, about = error.argument.names, error.argument.parameter.help
+        message = f"{' or '.join(names) if names else error.argument.name} is missing. {about or ''}".strip()
+    elif isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        message = f"{error.unused_tokens[0]!r} is one argument too many. It may need a flag before it."
+    return f"{message}\nAdd --help for usage."
 
 
 def _build_app(chosen: str | None) -> App:

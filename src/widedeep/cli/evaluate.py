@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 import widedeep as wd
 from widedeep.cli.display import show
-from widedeep.cli.flags import AsJson, DataFiles, ModelFile, with_flags
+from widedeep.cli.flags import AsJson, Cluster, DataFiles, ModelFile, with_flags
 from widedeep.config import Reading
 from widedeep.errors import WideDeepError
 
@@ -19,9 +19,7 @@ def evaluate(
     k: Annotated[int | None, Parameter(name=["-k", "--k"], help="A recommender's list length. Default: 20.")] = None,
     seen: Annotated[bool, Parameter(negative=(), help="For a recommender, count repeats of earlier items.")] = False,
     as_json: AsJson = False,
-    cluster: Annotated[
-        str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers score the rows.")
-    ] = None,
+    cluster: Cluster = None,
     **reading: Any,
 ) -> None:
     """Measure a model on labelled rows, or a recommender on later interactions, and report unknown values.

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 import widedeep as wd
 from widedeep.cli.flags import ModelFile
+from widedeep.messages import say
 
 
 def export(model: ModelFile, /, *, output: Annotated[Path, Parameter(alias="-o", help="The file to write.")]) -> None:
@@ -17,3 +18,4 @@ def export(model: ModelFile, /, *, output: Annotated[Path, Parameter(alias="-o",
         widedeep export model.wd -o model.onnx
     """
     wd.load(model).export(output)
+    say(f"Wrote {str(output)!r}.")

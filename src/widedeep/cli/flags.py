@@ -19,6 +19,8 @@ from widedeep.messages import verbosity
 ModelFile = Annotated[str, Parameter(help="A model file, as written by train.")]
 DataFiles = Annotated[str, Parameter(help="Files, folders or globs: CSV, Parquet or JSON Lines.", required=True)]
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
+Cluster = Annotated[str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers share the work.")]
+TableFile = Annotated[Path | None, Parameter(alias="-o", help="A CSV or Parquet file. Default: CSV on stdout.")]
 
 Command = Callable[..., int | None]
 _READING_FIELDS = frozenset(Reading.__struct_fields__)
@@ -61,11 +63,6 @@ def files_of(patterns: Iterable[str | Path]) -> list[Path]:
                     raise WideDeepError(f"{error} If it belongs to a flag, join the values with commas: a,b.") from None
                 raise
     return paths
-
-
-def file_or_stdout(output: Path | None) -> Path | None:
-    """None for standard output, which `-` stands for."""
-    return None if str(output) == "-" else output
 
 
 def split_names(texts: list[str]) -> list[str]:

@@ -4,8 +4,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from widedeep.cli.display import printable, show, table
+from widedeep import release
+from widedeep.cli.display import show, table
 from widedeep.cli.flags import AsJson, with_flags
+from widedeep.messages import printable
 from widedeep.release.margins import Margins
 
 
@@ -29,17 +31,18 @@ def promote(
         widedeep promote new.wd live.wd --data holdout.parquet
         mv live.previous.wd live.wd    # to roll back
     """
-    from widedeep import release
-
     verdict = release.promote(new, live, data or None, dry_run=dry_run, **options)
-    comparisons = [each._asdict() | {"verdict": each.verdict} for each in verdict.comparisons]
     if as_json:
-        show(
-            verdict._asdict() | {"comparisons": comparisons, "previous": verdict.previous and str(verdict.previous)},
-            True,
-        )
-        return int(not verdict.passed)
-    if comparisons:
+        comparisons = [each._asdict() | {"verdict": each.verdict} for each in verdict.comparisons]
+        previous = verdict.previous and str(verdict.previous)
+        show(verdict._asdict() | {"comparisons": comparisons, "previous": previous}, as_json)
+    else:
+        _print_verdict(verdict, live)
+    return int(not verdict.passed)
+
+
+def _print_verdict(verdict: "release.Verdict", live: str) -> None:
+    if verdict.comparisons:
         head = ["measure", "new", "live", "worse by", "at most", "margin", "verdict"]
         print(*table([head, *([*each, each.verdict] for each in verdict.comparisons)]), "", sep="\n")
     lines = ["PASS" if verdict.passed else "FAIL", *verdict.reasons]
@@ -49,4 +52,3 @@ def promote(
     if verdict.previous:
         lines.append(f"To roll back, move {verdict.previous} to {live}.")
     print(*map(printable, lines), sep="\n")
-    return int(not verdict.passed)

@@ -1,12 +1,12 @@
 """`widedeep recommend`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import widedeep as wd
-from widedeep.cli.flags import ModelFile, file_or_stdout, split_names
+from widedeep.cli.flags import ModelFile, TableFile, split_names
 from widedeep.errors import WideDeepError
 from widedeep.messages import say
 
@@ -28,7 +28,7 @@ def recommend(
     deny: Annotated[Items, Parameter(help="Never return these items.")] = None,
     seen: Annotated[bool, Parameter(negative=(), help="Also return items that the user has had.")] = False,
     keep: Annotated[Items, Parameter(help="Columns of the item table to add, such as a title.")] = None,
-    output: Annotated[Path | None, Parameter(alias="-o", help="A CSV or Parquet file. Default: CSV on stdout.")] = None,
+    output: TableFile = None,
 ) -> None:
     """List the best items for users.
 
@@ -38,12 +38,11 @@ def recommend(
         widedeep recommend shop.wd --history p7,p9 --context country=FR
         widedeep recommend shop.wd -k 20 -o everyone.parquet
     """
-    from widedeep.data.output import check_output, write_frames
-    from widedeep.recommend.ids import listed
-    from widedeep.recommend.labelled import frames_with
+    import polars as pl
 
-    if output := file_or_stdout(output):
-        check_output(output, [Path(model)], "table")
+    from widedeep.cli.scores import checked_output, write_scores
+
+    output = checked_output(output, [Path(model)])
     pairs = [text.partition("=") for text in context or ()]
     if not all(name and sign for name, sign, _ in pairs):
         raise WideDeepError("--context takes NAME=VALUE. Repeat it for each column.")
@@ -51,12 +50,14 @@ def recommend(
     keywords: dict = {name: split_names(texts) for name, texts in lists.items() if texts is not None}
     keywords |= {"context": {name: value for name, _, value in pairs}, "seen": seen}
     loaded, users = wd.load(model), users and split_names(users)
-    if isinstance(loaded, wd.Recommender):
-        if users and history is None:
-            numbers = loaded.pipeline.records.users.numbers(listed(users, "users"))
-            if unknown := [user for user, number in zip(users, numbers, strict=True) if not number]:
-                say(f"Not in the model's log, so answered as new users: {', '.join(map(repr, unknown[:10]))}.")
-        frames = loaded.recommend_frames(users, k, **keywords)
-    else:
-        frames = frames_with(loaded, users, k, **keywords)
-    write_frames(frames, output, mode=loaded.mode)
+    if loaded.options.user and loaded.options.item:
+        _name_unknown(loaded, "user", users if history is None else None, "answered as new users")
+        _name_unknown(loaded, "item", keywords.get("history"), "of no use as history")
+    write_scores(loaded, loaded.recommend_frames(users, k, **keywords), pl.col("score"), output, loaded.mode)
+
+
+def _name_unknown(model: Any, role: Literal["user", "item"], ids: list[str] | None, outcome: str) -> None:
+    from widedeep.recommend.known import unknown_ids
+
+    if ids and (unknown := unknown_ids(model, role, ids)):
+        say(f"Not in the model's log, so {outcome}: {', '.join(map(repr, unknown[:10]))}.")

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-import widedeep as wd
 from widedeep.cli.flags import DataFiles, ModelFile, with_flags
 from widedeep.config import Reading
 from widedeep.messages import say
@@ -26,9 +25,7 @@ def report(
         widedeep report model.wd test.csv -o report.html
         widedeep report model.wd logs/ --where "country = 'FR'" -o france.html
     """
-    from widedeep.data.output import check_output
     from widedeep.report import write_report
 
-    check_output(output, [Path(model)], "other")
-    write_report(wd.load(model), list(data), output, **reading)
+    write_report(model, list(data), output, **reading)
     say(f"Wrote {str(output)!r}.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import widedeep as wd
-from widedeep.cli.flags import DataFiles, files_of, with_flags
+from widedeep.cli.flags import Cluster, DataFiles, files_of, with_flags
 from widedeep.config import Options, parse_options
 from widedeep.errors import WideDeepError
 from widedeep.messages import say, verbosity
@@ -28,18 +28,17 @@ def train(
     item_table: Annotated[Path | None, Parameter(help="A table of items' features, joined on --item.")] = None,
     warm_start: Annotated[Path | None, Parameter(help="A model to go on from.")] = None,
     checkpoint: Annotated[Path | None, Parameter(help="A folder from which an interrupted run resumes.")] = None,
-    cluster: Annotated[
-        str | None, Parameter(metavar="ADDRESS", help="A Dask scheduler whose workers share the training.")
-    ] = None,
+    cluster: Cluster = None,
     **flags: Any,
 ) -> None:
-    """Learn a model from labelled rows.
+    """Learn a model from labelled rows, or a recommender from a log of who had what.
 
     A flag that takes several values is comma-separated or repeated. Each --crosses is one cross.
 
     For example:
 
         widedeep train clicks.csv --label clicked -o model.wd
+        widedeep train orders.csv --user customer --item product --time when -o shop.wd
         widedeep train logs/ --label y --crosses site,ad --crosses auto -o model.wd
         widedeep train log.csv --label y --lists tags='|' --hidden 64,32 -o m.wd
         widedeep train log.parquet --config options.toml --crosses none -o model.wd

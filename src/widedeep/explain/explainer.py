@@ -53,11 +53,9 @@ class Explainer:
         owners, self._columns = np.array(columns, np.int64).reshape(-1, 2).T
         self._deep_terms, self._first_columns = np.unique(owners, return_index=True)
 
-        self.bias = np.array(layout.offset) + weights.wide[0] + (self._deep.at_reference if self._deep else 0)
-        self.bias += math.log(model.options.negatives_kept)
-        self._units = np.ones((layout.outputs, 1))
-        if labels.task == "regression":
-            self.bias, self._units[:, 0] = self.bias * labels.scale + labels.center, labels.scale
+        bias = np.array(layout.offset) + weights.wide[0] + (self._deep.at_reference if self._deep else 0)
+        self.bias = model.in_units(bias + math.log(model.options.negatives_kept))
+        self._units = np.array(labels.scale)[:, None] if labels.task == "regression" else np.ones(1)
 
     def parts(self, keyed: Keyed) -> Iterator[Parts]:
         """The contributions of these rows, a few at a time and in order."""
@@ -79,7 +77,7 @@ class Explainer:
 
     def _typical_input(self, model: "Model") -> Floats:
         """The reference: each number at its training median, and each embedding and statistic at its training mean."""
-        layout, encoding, archive = model.description.layout, model.encoder.encoding, model.archive()
+        layout, encoding, archive = model.description.layout, model.encoder.encoding, model.archive
         numbers = np.zeros((1, len(encoding.numbers)), np.float32)
         numbers[0, : len(model.encoder.scales)] = [scale.scaled[-1] for scale in model.encoder.scales]
         ids, spans = np.zeros((1, len(encoding.ids)), np.int32), np.zeros((1, len(encoding.lists), 2), np.int64)
@@ -88,8 +86,9 @@ class Explainer:
         for slot, row, column, width in layout.embedded:
             counts = archive[f"counts/{slot.table}"]
             typical[0, column : column + width] = _mean(model.weights.embeddings[row : row + slot.size], counts)
+        totals = archive["training/totals"]
         for slot, row, column, width in layout.counted:
-            counts = archive["training/totals"][row : row + slot.size, -1]
+            counts = totals[row : row + slot.size, -1]
             typical[0, column : column + width] = _mean(model.weights.statistics[row : row + slot.size], counts)
         return typical
 

@@ -18,7 +18,6 @@ from widedeep.errors import WideDeepError, near_match
 from widedeep.explain.privacy import MIN_ROWS, personal_features, safe_rows
 from widedeep.explain.wording import condition
 from widedeep.messages import say
-from widedeep.model.tensors import read_vocabularies
 from widedeep.network.layout import Placed
 
 if TYPE_CHECKING:
@@ -74,8 +73,8 @@ class _Tallies:
     """A tally is [..., 2]: the sum of some rows' labels, and their count."""
 
     def __init__(self, model: "Model") -> None:
-        self._model, self._layout, archive = model, model.description.layout, model.archive()
-        self.vocabularies, self._stored = read_vocabularies(model.encoder, archive), archive["training/tallies"]
+        self._model, self._layout = model, model.description.layout
+        self.vocabularies, self._stored = model.vocabularies(), model.archive["training/tallies"]
         self._output = int(np.argmax(self._layout.offset)) if self._layout.task == "multiclass" else 0
         self._total = self._stored[0].astype(np.float64)
         self._singles = {(placed.slot.features, placed.slot.table): placed for placed in self._layout.wide}

@@ -1,4 +1,4 @@
-"""A table's entries in words."""
+"""Counts, and a table's entries, in words."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,11 @@ import numpy as np
 from widedeep.features.bins import MISSING_BIN
 from widedeep.features.encoder import Encoder
 from widedeep.features.vocabulary import Vocabulary
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 cross" or "1,200 crosses"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def condition(encoder: Encoder, vocabularies: Sequence[Vocabulary], feature: str, table: int, entry: int) -> str:

@@ -7,23 +7,20 @@ and a sample of the rows' hashes, which estimates the overlap of shuffled data.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles, Indices, Keyed, Keys, Targets, span_positions
 from widedeep.config import Options
-from widedeep.data.source import Data, Source
+from widedeep.data.source import Source
 from widedeep.features.labels import Labels
 from widedeep.features.parser import Parser
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.kernels.hashing import GOLDEN, MIX_FACTORS
 from widedeep.model.reading import open_for
-from widedeep.model.tensors import Tensors
-
-if TYPE_CHECKING:
-    from widedeep.model import Model
+from widedeep.model.tensors import Archive, Tensors
 
 RUN = 64
 MOST_PRINTS = 32  # older data has faded from the counts
@@ -54,9 +51,8 @@ def row_hashes(parser: Parser, keyed: Keyed, targets: Targets) -> Keys:
         return [place for place, feature in enumerate(features) if feature.column not in joined]
 
     def bits(values: np.ndarray) -> Keys:
-        return (values.clip(-1e38, 1e38).astype(np.float32) + np.float32(0)).view(np.uint32).astype(
-            np.uint64
-        ) * ~np.isnan(values)
+        singles = values.clip(-1e38, 1e38).astype(np.float32) + np.float32(0)  # adding 0 turns -0.0 into 0.0
+        return singles.view(np.uint32).astype(np.uint64) * ~np.isnan(values)
 
     def columns() -> Iterator[Keys]:
         yield from (keyed.keys[place] for place in own(schema.categories))
@@ -156,7 +152,9 @@ def _run_hashes(hashes: Keys) -> tuple[Keys, np.ndarray]:
 
 
 def _within(keys: Keys, sorted_keys: Keys) -> np.ndarray:
-    return sorted_keys.take(sorted_keys.searchsorted(keys), mode="clip") == keys if len(sorted_keys) else keys != keys
+    if not len(sorted_keys):
+        return np.zeros(len(keys), bool)
+    return sorted_keys.take(sorted_keys.searchsorted(keys), mode="clip") == keys
 
 
 class Overlap(NamedTuple):
@@ -243,17 +241,11 @@ class Hasher:
             yield frame, targets, labelled_rows(targets)
 
 
-def share_seen(model: "Model", data: Data, **reading: Any) -> float:
-    """About what share of these rows the model, or one that it was warm-started from, has learned."""
-    hasher = Hasher(model.parser, model.description.labels, model.options)
-    return hasher.overlap(model.open(data, reading), read_prints(model.archive())).share
-
-
 def print_tensors(prints: Sequence[Print]) -> Tensors:
     kept = enumerate(prints[-MOST_PRINTS:])
     return {f"training/prints/{run}/{name}": array for run, each in kept for name, array in each._asdict().items()}
 
 
-def read_prints(archive: Tensors) -> list[Print]:
+def read_prints(archive: Archive) -> list[Print]:
     runs = (run for run in range(MOST_PRINTS) if f"training/prints/{run}/runs" in archive)
     return [Print(*(archive[f"training/prints/{run}/{name}"] for name in Print._fields)) for run in runs]

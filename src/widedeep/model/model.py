@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 import numpy as np
@@ -13,22 +13,23 @@ import polars as pl
 
 from widedeep import store
 from widedeep.batch import UNKNOWN, Batch, Doubles, Keyed, span_positions
-from widedeep.config import Options, Precision, Reading, parse_options
+from widedeep.config import Options, Precision, parse_options
 from widedeep.data.output import check_output, mode_of
-from widedeep.data.source import Data, Source, open_source
+from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
+from widedeep.explain.wording import counted
 from widedeep.features.encoder import Encoder
 from widedeep.features.parser import Parser, Row
-from widedeep.features.side_tables import SideTable
 from widedeep.features.targets import read_targets, target_columns
 from widedeep.features.vocabulary import Vocabulary
 from widedeep.kernels.threads import cores, map_ahead
 from widedeep.model.assessment import Assessment, Scored
 from widedeep.model.description import Description
+from widedeep.model.fingerprints import Hasher, read_prints
 from widedeep.model.ranking import best_first, output_to_rank_by, read_request
-from widedeep.model.reading import open_for, read_side_table
+from widedeep.model.reading import check_overlap, open_for, open_like, refreshed
 from widedeep.model.summary import summarise
-from widedeep.model.tensors import Tensors, is_archived, pack, read_vocabularies, unpack
+from widedeep.model.tensors import Archive, Tensors, is_archived, pack, read_vocabularies, unpack, writable
 from widedeep.network.losses import activate
 from widedeep.network.scorer import Scorer, is_paired
 from widedeep.network.weights import Weights
@@ -48,13 +49,13 @@ class Model:
         parser: Parser,
         encoder: Encoder,
         weights: Weights,
-        archive: Callable[[], Tensors],
+        archive: Archive,
         sources: Sequence[Path] = (),
         mode: int = 0o666,
         threads: int | None = None,
         precision: Precision = "float32",
     ) -> None:
-        """`archive` fetches what scoring does not need: the optimisers' state, and the vocabularies' values."""
+        """`archive` has what scoring does not need: the optimisers' state, and the vocabularies' values."""
         self.description, self.parser, self.encoder, self.weights = description, parser, encoder, weights
         self.archive, self.sources, self.mode = archive, [path.resolve() for path in sources], mode
         self.threads = threads or description.options.threads or cores()
@@ -141,6 +142,10 @@ class Model:
         source = self.open(data, reading)
         return Assessment(self.description.labels, self.options.group in source.columns, self.scored(source)).result()
 
+    def open(self, data: Data, reading: Mapping[str, Any], keep: Sequence[str] = ()) -> Source:
+        """Open rows to score."""
+        return open_like(self.options, data, reading, [*self.description.columns, *self.parser.optional, *keep])
+
     def scored(self, source: Source) -> Iterator[Scored]:
         """Labelled rows, a frame at a time, as `evaluate` measures them."""
         untimed = msgspec.structs.replace(self.options, time=None)
@@ -149,7 +154,7 @@ class Model:
             tallies: list[tuple[str, int, int]] = []
             scores = self.score(self.parser.frame(frame), self.threads, watch=lambda b: tallies.extend(self.unknown(b)))
             targets = read_targets(frame, self.description.labels, untimed, 0)
-            return Scored(scores, targets._replace(labels=self._in_units(targets.labels)), tallies)
+            return Scored(scores, targets._replace(labels=self.in_units(targets.labels)), tallies)
 
         return map_ahead(score, open_for(source, self.parser, untimed.label, target_columns(untimed)), self.threads)
 
@@ -170,45 +175,69 @@ class Model:
         logits = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if self.options.negatives_kept < 1:
             logits += math.log(self.options.negatives_kept)
-        return self._in_units(activate(logits, self.description.labels.task))
+        return self.in_units(activate(logits, self.description.labels.task))
+
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """Outputs or labels, [rows, outputs], as the user wrote them: regression is learned on standardised ones."""
+        labels = self.description.labels
+        return values * np.array(labels.scale) + labels.center if labels.task == "regression" else values
 
     def unknown(self, batch: Batch) -> Iterator[tuple[str, int, int]]:
         """For each category and list: its name, how many of its values are unknown, and how many it has."""
         schema = self.parser.schema
-        categories = schema.categories
-        for feature, count in zip(
-            categories, (batch.ids[:, : len(categories)] == UNKNOWN).sum(0).tolist(), strict=True
-        ):
+        missed = (batch.ids[:, : len(schema.categories)] == UNKNOWN).sum(0).tolist()
+        for feature, count in zip(schema.categories, missed, strict=True):
             yield feature.name, count, batch.rows
         for index, feature in enumerate(schema.lists):
             items = batch.items[span_positions(batch.spans[:, index])]
             yield feature.name, int((items == UNKNOWN).sum()), len(items)
 
-    def with_tables(self, user_table: Data | None = None, item_table: Data | None = None) -> "Model":
-        """A copy of this model with fresh side tables, which needs no retraining."""
+    def share_seen(self, data: Data, **reading: Any) -> float:
+        """About what share of these rows the model, or one that it was warm-started from, has learned."""
+        hasher = Hasher(self.parser, self.description.labels, self.options)
+        return hasher.overlap(self.open(data, reading), read_prints(self.archive)).share
+
+    def with_tables(
+        self,
+        user_table: Data | None = None,
+        item_table: Data | None = None,
+        *,
+        encoding: str = "utf-8",
+        check: bool = True,
+    ) -> "Model":
+        """A copy with fresh side tables, which needs no retraining. With `check`, they must share ids with the old."""
         tables, paths = {table.key: table for table in self.parser.side_tables}, list[Path]()
-        for option, key, given in (("user", self.options.user, user_table), ("item", self.options.item, item_table)):
-            if given is None:
-                continue
-            if key not in tables:
-                raise WideDeepError(f"This model was trained without a `{option}_table`, so it cannot use one.")
-            written = {column.removeprefix(f"{key}."): column for column in tables[key].columns}
-            source = open_source(given, expected=[key, *written])
-            source.require(written)
-            fresh = read_side_table(key, source).select(written)
-            tables[key], paths = SideTable(key, fresh.frame.rename(written)), paths + source.paths
-        parser = Parser(self.parser.schema, list(tables.values()))
-        sources, mode = self.sources + paths, self.mode & mode_of(paths)
-        parts = self.description, parser, self.encoder, self.weights, self.archive
-        return Model(*parts, sources, mode, self.threads, self.precision)
+        for option, key, data in (
+            ("user_table", self.options.user, user_table),
+            ("item_table", self.options.item, item_table),
+        ):
+            if data is not None:
+                fresh, read = refreshed(tables.get(key or ""), data, option, encoding)
+                if check:
+                    check_overlap(fresh, tables[fresh.key], option)
+                tables[fresh.key], paths = fresh, paths + read
+        parts = self.description, Parser(self.parser.schema, list(tables.values())), self.encoder, self.weights
+        return Model(
+            *parts, self.archive, self.sources + paths, self.mode & mode_of(paths), self.threads, self.precision
+        )
+
+    def forget(self, users: Any) -> NoReturn:
+        raise WideDeepError(
+            "Only a recommender can `forget` users. A model trained with a `label` holds their rows in its weights, "
+            "counts and crosses. Train afresh without them: `where` can leave them out."
+        )
 
     def vocabularies(self) -> list[Vocabulary]:
         """The values and counts of each vocabulary, and then of each cross."""
-        return read_vocabularies(self.encoder, self.archive())
+        return read_vocabularies(self.encoder, self.archive)
 
     def recommend(self, users: Any = None, k: int = 10, **choices: Any) -> pl.DataFrame:
         """Each user's best items: user, item, rank, score. The model must have been trained with `user` and `item`."""
-        return import_module("widedeep.recommend").recommend_with(self, users, k, **choices)
+        return pl.concat(self.recommend_frames(users, k, **choices))
+
+    def recommend_frames(self, users: Any = None, k: int = 10, **choices: Any) -> Iterator[pl.DataFrame]:
+        """The same, a user at a time."""
+        return import_module("widedeep.recommend.labelled").recommend_frames(self, users, k, **choices)
 
     def explain(self, data: Data, **reading: Any) -> pl.DataFrame:
         """Each feature's and cross's contribution to each row's logit. With "bias", a row sums to the logit."""
@@ -252,11 +281,9 @@ class Model:
         return _unpickle, (described, self._tensors(), self.mode, self.threads, self.precision)
 
     def __repr__(self) -> str:
-        description = self.description
-        return (
-            f"<widedeep.Model: {description.labels.task} on {', '.join(description.labels.columns)}, "
-            f"{len(self.parser.schema.features)} features, {len(description.encoding.crosses)} crosses>"
-        )
+        labels, encoding = self.description.labels, self.description.encoding
+        sizes = f"{counted(len(encoding.schema.features), 'feature')}, {counted(len(encoding.crosses), 'cross')}"
+        return f"<widedeep.Model: {labels.task} on {', '.join(labels.columns)}, {sizes}>"
 
     def _variant(self, threads: int | None, precision: Precision | None) -> "Model":
         """This model, scoring in another way. It shares all but the packed layers."""
@@ -266,24 +293,8 @@ class Model:
             self._variants[threads, precision] = Model(*parts, count, precision or self.precision)
         return self._variants[threads, precision]
 
-    def _in_units(self, values: np.ndarray) -> np.ndarray:
-        """Regression is learned on standardised labels."""
-        labels = self.description.labels
-        return values * np.array(labels.scale) + labels.center if labels.task == "regression" else values
-
     def _tensors(self) -> Tensors:
-        return pack(self.parser, self.encoder, self.weights) | self.archive()
-
-    def open(self, data: Data, reading: Mapping[str, Any], keep: Sequence[str] = ()) -> Source:
-        """Open rows to score. Of the training options only the column names carry over."""
-        if strangers := reading.keys() - set(Reading.__struct_fields__):
-            raise WideDeepError(
-                f"Scoring has no option {strangers.pop()!r}. It has {', '.join(Reading.__struct_fields__)}."
-            )
-        options = parse_options(reading, Options(columns=self.options.columns, label=self.options.label))
-        return open_source(
-            data, options, expected=list(dict.fromkeys([*self.description.columns, *self.parser.optional, *keep]))
-        )
+        return pack(self.parser, self.encoder, self.weights) | dict(self.archive)
 
     def _score_frames(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Doubles]]:
         return map_ahead(
@@ -291,29 +302,18 @@ class Model:
         )
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, precision: Precision = "float32") -> Model:
-    """Open a saved model, after checking every byte of it. No code in the file is run.
+def load(path: str | os.PathLike[str]) -> Model:
+    return restore(store.File(path, is_archived), cores(), "float32")
 
-    `precision="bfloat16"` makes the layers about twice as fast, and moves scores in about their third digit.
-    """
-    threads = parse_options({"threads": threads}).threads or cores()
-    reader = store.Reader(path)
-    description, tensors = reader.read(Description, lambda name: not is_archived(name))
 
-    def archive() -> Tensors:
-        return reader.read(Description, is_archived)[1]
-
-    try:
-        parts = unpack(description, tensors)
-    except (ValueError, LookupError, TypeError) as error:
-        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
-    return Model(description, *parts, archive, mode=mode_of([Path(path)]), threads=threads, precision=precision)
+def restore(file: store.File, threads: int, precision: Precision) -> Model:
+    description = file.description(Description)
+    with file.checking():
+        parts = unpack(description, file.tensors)
+    return Model(description, *parts, file.rest, mode=mode_of([file.path]), threads=threads, precision=precision)
 
 
 def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int, precision: Precision) -> Model:
-    description = msgspec.json.decode(described, type=Description)
-    tensors = {name: np.require(array, requirements=["C", "W"]) for name, array in tensors.items()}
+    description, tensors = msgspec.json.decode(described, type=Description), writable(tensors)
     archive = {name: array for name, array in tensors.items() if is_archived(name)}
-    return Model(
-        description, *unpack(description, tensors), archive.copy, mode=mode, threads=threads, precision=precision
-    )
+    return Model(description, *unpack(description, tensors), archive, mode=mode, threads=threads, precision=precision)

@@ -1,19 +1,35 @@
-"""Reading just the columns that a model needs."""
+"""Reading for a trained model: just the columns that it needs, and fresh side tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from widedeep.data.source import Source
+from widedeep.config import Options, Reading, parse_options
+from widedeep.data.source import Data, Source, open_source
+from widedeep.errors import WideDeepError
 from widedeep.features.parser import Parser
 from widedeep.features.side_tables import SideTable
+from widedeep.messages import say
 
 _ROWS, _CELLS = 65_536, 1 << 23
+_LEAST_KEPT = 0.01  # of a side table's ids: with fewer, the fresh table is taken to be keyed wrongly
 
 
 def frame_rows(columns: int) -> int:
     """How many rows to read at a time."""
     return min(_ROWS, _CELLS // max(columns, 1))
+
+
+def open_like(trained: Options, data: Data, reading: Mapping[str, Any], expected: Sequence[str]) -> Source:
+    """Open rows to score or to measure on. Of the training options only the column names carry over."""
+    if strangers := reading.keys() - set(Reading.__struct_fields__):
+        raise WideDeepError(
+            f"Scoring has no option {strangers.pop()!r}. It has {', '.join(Reading.__struct_fields__)}."
+        )
+    options = parse_options(reading, Options(columns=trained.columns, label=trained.label))
+    return open_source(data, options, expected=list(dict.fromkeys(expected)))
 
 
 def open_for(
@@ -27,3 +43,27 @@ def open_for(
 
 def read_side_table(key: str, source: Source) -> SideTable:
     return SideTable.build(key, pl.concat(source.frames()))
+
+
+def refreshed(old: SideTable | None, data: Data, option: str, encoding: str) -> tuple[SideTable, list[Path]]:
+    """A table to take the place of `old`, with the same columns; and the files that it was read from."""
+    if old is None:
+        raise WideDeepError(f"This model was trained without `{option}`, so it cannot use one. Train afresh.")
+    written = {column.removeprefix(f"{old.key}."): column for column in old.columns}
+    source = open_source(data, Reading(encoding=encoding), expected=[old.key, *written])
+    source.require(written)
+    table = read_side_table(old.key, source)
+    return SideTable(old.key, table.select(written).frame.rename(written), table.written), source.paths
+
+
+def check_overlap(fresh: SideTable, old: SideTable, option: str) -> None:
+    """Say how many of the old table's ids the fresh one has, and refuse if that is next to none."""
+    ours, theirs = fresh.frame[fresh.key], old.frame[old.key]
+    kept = int((fresh.rows_of(theirs) < len(ours)).sum())
+    found = f"`{option}` has {kept:,} of the model's {len(theirs):,} ids, in its column {fresh.written!r}"
+    if len(theirs) and kept <= _LEAST_KEPT * min(len(ours), len(theirs)):
+        raise WideDeepError(
+            f"{found}. The model has ids such as {theirs[0]!r}, and the table {ours.first()!r}. Name the table's "
+            f"column of ids {old.key!r}, and write the ids alike. If they are all new, pass `check=False`."
+        )
+    say(f"{found}, and {len(ours) - kept:,} more.")

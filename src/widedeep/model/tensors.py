@@ -1,6 +1,6 @@
 """A model's parts as named arrays, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -11,9 +11,12 @@ from widedeep.features.parser import Parser
 from widedeep.features.side_tables import SideTable
 from widedeep.features.vocabulary import Vocabulary
 from widedeep.model.description import Description
+from widedeep.network.layout import Layout
 from widedeep.network.weights import Weights
 
 Tensors = dict[str, np.ndarray]
+Archive = Mapping[str, np.ndarray]
+"""What scoring does not need. A loaded model reads an array from its file each time that it is asked for one."""
 
 
 def is_archived(name: str) -> bool:
@@ -35,14 +38,24 @@ def unpack(description: Description, tensors: Tensors) -> tuple[Parser, Encoder,
         table = columns[slot.kind][slot.index].table
         if (slot.table, slot.size) != (table, len(encoder.tables[table]) if table >= 0 else 1):
             raise ValueError(f"the input {slot.name!r} does not fit its table")
-    weights = Weights(*(tensors[name] for name in Weights._fields))
-    for name, array in weights._asdict().items():
-        if (array.dtype, array.shape) != (np.float32, layout.shapes[name]) or not np.isfinite(array.sum()):
-            raise ValueError(f"the array {name!r} has the wrong shape, or is not finite")
+    weights = checked_weights(layout, tensors)
     if (layout.task, layout.outputs) != (description.labels.task, description.labels.outputs):
         raise ValueError("its outputs do not fit its labels")
     tables = [SideTable.from_bytes(tensors[f"side/{index}"]) for index in range(description.side_tables)]
     return Parser(encoding.schema, tables), encoder, weights
+
+
+def checked_weights(layout: Layout, tensors: Tensors, prefix: str = "") -> Weights:
+    weights = Weights(*(tensors[prefix + name] for name in Weights._fields))
+    for name, array in weights._asdict().items():
+        if (array.dtype, array.shape) != (np.float32, layout.shapes[name]) or not np.isfinite(array.sum()):
+            raise ValueError(f"the array {name!r} has the wrong shape, or is not finite")
+    return weights
+
+
+def writable(tensors: Tensors) -> Tensors:
+    """Unpickled arrays may be read-only, for which kernels would compile a second time."""
+    return {name: np.require(array, requirements=["C", "W"]) for name, array in tensors.items()}
 
 
 def vocabulary_tensors(vocabularies: Sequence[Vocabulary]) -> Tensors:
@@ -50,7 +63,7 @@ def vocabulary_tensors(vocabularies: Sequence[Vocabulary]) -> Tensors:
     return tensors | {f"names/{table}": each.names_as_bytes() for table, each in enumerate(vocabularies)}
 
 
-def read_vocabularies(encoder: Encoder, archive: Tensors) -> list[Vocabulary]:
+def read_vocabularies(encoder: Encoder, archive: Archive) -> list[Vocabulary]:
     vocabularies = []
     try:
         for table in range(len(encoder.encoding.vocabularies) + len(encoder.encoding.crosses)):

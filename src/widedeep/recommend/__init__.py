@@ -1,6 +1,5 @@
 """Recommending from a log of interactions: retrieval makes a short list, and a Wide & Deep network ranks it."""
 
-from widedeep.recommend.labelled import recommend_with
 from widedeep.recommend.recommender import Recommender
 
-__all__ = ["Recommender", "recommend_with"]
+__all__ = ["Recommender"]

@@ -10,6 +10,7 @@ from widedeep.recommend.ids import IdTable
 from widedeep.recommend.measures import diversity, ndcg_and_recall
 from widedeep.recommend.pipeline import PAIRS_AT_ONCE, Pipeline
 from widedeep.recommend.records import number_contexts
+from widedeep.recommend.retrieval import short_list_size
 from widedeep.recommend.sparse import Sparse
 
 _ORDERS = ("ranker", "retrieval", "popularity")
@@ -33,7 +34,7 @@ def measure(pipeline: Pipeline, frame: pl.DataFrame, k: int, seen: bool) -> Meas
 
     parts, varieties = [], []
     shown = {order: np.zeros(len(records.items), bool) for order in _ORDERS}
-    step = max(PAIRS_AT_ONCE // (5 * max(k, 60)), 1)
+    step = max(PAIRS_AT_ONCE // short_list_size(k), 1)
     for first in range(0, len(codes), step):
         rows = np.arange(first, min(first + step, len(codes)))
         histories = pipeline.histories(users[codes[rows] >> 32])
@@ -41,12 +42,8 @@ def measure(pipeline: Pipeline, frame: pl.DataFrame, k: int, seen: bool) -> Meas
         relevant = wanted.take(rows).without(blocked)
         if not len(live := np.flatnonzero(relevant.lengths)):
             continue
-        histories, blocked, relevant, asked = (
-            histories.take(live),
-            blocked.take(live),
-            relevant.take(live),
-            codes[rows[live]],
-        )
+        histories, blocked, relevant = histories.take(live), blocked.take(live), relevant.take(live)
+        asked = codes[rows[live]]
         own = contexts[asked & 0xFFFFFFFF] if contexts.width else contexts
         requests = records.requests(people.names.gather(asked >> 32), own)
         listed = pipeline.short_list(requests, histories, blocked, k)

@@ -1,5 +1,6 @@
 """Training the ranker: a softmax over each chosen item and some that were passed over."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -97,11 +98,8 @@ def fit_ranker(
         return Fitted(Ranker(encoder, standard, layout, state.weights, 0.0), [], {})
     valid = encoded(checked) if any(part.pairs.values.any() for part in checked) else None
     history = _learn(state, layout, recipe, encoded(learned), valid, random, threads)
-    weights, trust, held_out = (
-        state.weights._replace(layers=state.moments.layer_average),
-        _UNCHECKED_TRUST,
-        dict[str, float](),
-    )
+    weights = state.weights._replace(layers=state.moments.layer_average)
+    trust, held_out = _UNCHECKED_TRUST, dict[str, float]()
     if valid:
         trust, held_out = _choose_trust(valid, Scorer(layout, weights).logits(valid.batch, threads)[:, 0])
         say("On held-out users, NDCG@20 is {ndcg:.4f}; in retrieval's order, {retrieval_ndcg:.4f}.".format(**held_out))
@@ -127,19 +125,17 @@ def _learn(
     random: np.random.Generator, threads: int,
 ) -> list[Check]:  # fmt: skip
     pairs, position, rows = lists.pairs, state.position, lists.pairs.rows
-    positives, negatives = (
-        _positives(pairs),
-        pairs._replace(columns=np.arange(len(rows), dtype=np.int32)).where(pairs.values == 0),
-    )
+    positives = _positives(pairs)
+    negatives = pairs._replace(columns=np.arange(len(rows), dtype=np.int32)).where(pairs.values == 0)
     weights = 1 / np.sqrt(pairs.sums().clip(1))[rows]  # so that heavy users do not decide everything
     weights = (weights / weights[positives].mean()).astype(np.float32)
     labels = np.stack([pairs.values, lists.chances], 1)
     block = Block(lists.batch, Targets(labels, weights, *(np.zeros(0, kind) for kind in ("u8", "f8", "i8"))))
     noise = steady_noise(recipe, _embedding_counts(layout, lists.batch.take(positives)))
     lanes = 1 << min(threads, 8).bit_length() - 1  # a power of two, so that each lane's share is whole groups
-    batch_size = -(-recipe.batch_size // (lanes * _GROUP)) * lanes * _GROUP
+    batch_size = math.ceil(recipe.batch_size / (lanes * _GROUP)) * lanes * _GROUP
     stepper = Stepper(layout, batch_size, lanes, recipe.paired, RANKING)
-    positives = np.tile(positives, min(-(-_FEWEST_GROUPS_AN_EPOCH // len(positives)), 20))
+    positives = np.tile(positives, min(math.ceil(_FEWEST_GROUPS_AN_EPOCH / len(positives)), 20))
     while position.legs < recipe.epochs and (valid is None or position.legs - position.best_legs < recipe.patience):
         firsts = random.permutation(positives)
         starts, stops = negatives.spans[rows[firsts]].T[..., None]
@@ -148,7 +144,7 @@ def _learn(
         noise = noise._replace(seeds=random.integers(2**63, size=pairs.height, dtype=np.uint64)[rows])
         with progress_bar(f"Epoch {position.legs + 1}", len(order)) as advance:
             loss = stepper.run(state.weights, state.moments, recipe.rules, position.steps, block, order, noise, advance)
-        position.legs, position.steps = position.legs + 1, position.steps - -len(order) // batch_size
+        position.legs, position.steps = position.legs + 1, position.steps + math.ceil(len(order) / batch_size)
         check = Check(position.legs, len(firsts), loss / len(firsts))
         if not check.train_loss < 1e4 or not np.isfinite(state.weights.layers).all():
             raise WideDeepError("Training diverged. Lower `learning_rate`, `embedding_rate` or `wide_rate`.")

@@ -2,31 +2,24 @@
 
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
 from widedeep.errors import WideDeepError
 from widedeep.model import Model
-from widedeep.recommend.ids import IdTable, listed, narrowed
+from widedeep.recommend.ids import listed, narrowed
+from widedeep.recommend.known import known_ids
 from widedeep.recommend.request import Choices, answer, checked_context, checked_k, kept_columns
 from widedeep.recommend.sparse import Sparse
 
-_known: WeakKeyDictionary[Model, dict[str, pl.Series]] = WeakKeyDictionary()
 
-
-def recommend_with(model: Model, users: Any = None, k: int = 10, **choices: Any) -> pl.DataFrame:
-    """As `Recommender.recommend`. Scores are those of `predict`.
+def recommend_frames(model: Model, users: Any, k: int, **choices: Any) -> Iterator[pl.DataFrame]:
+    """As `Recommender.recommend`, a user at a time. Scores are those of `predict`.
 
     Such a model stores no histories, so only the items in `history` count as seen. If it has a list column that
     shares the items' embeddings, `history` fills that too.
     """
-    return pl.concat(frames_with(model, users, k, **choices))
-
-
-def frames_with(model: Model, users: Any = None, k: int = 10, **choices: Any) -> Iterator[pl.DataFrame]:
-    """The same, a user at a time."""
     history, context, candidates, allow, deny, seen, keep = Choices.of(choices)
     user, item, parser = model.options.user, model.options.item, model.parser
     if user is None or item is None:
@@ -45,10 +38,10 @@ def frames_with(model: Model, users: Any = None, k: int = 10, **choices: Any) ->
             f"The model also reads {', '.join(absent)}. Give what describes the request in `context`. "
             "For what describes an item, train with it in `item_table`, or use `rank`."
         )
-    items = _ids(model, item) if candidates is None else listed(candidates, "candidates")
+    items = known_ids(model, "item").names[1:] if candidates is None else listed(candidates, "candidates")
     items = narrowed(items, allow, deny, None if seen else history)
     if users is None:
-        users = _ids(model, user) if history is None else [None]
+        users = known_ids(model, "user").names[1:] if history is None else [None]
     users, frame = listed(users, "users"), items.to_frame(item)
     if not (len(users) and len(items)):
         yield answer(users, items, Sparse.of(np.zeros(0, int), np.zeros(0), 0, 0), kept, table)
@@ -57,16 +50,3 @@ def frames_with(model: Model, users: Any = None, k: int = 10, **choices: Any) ->
         best = model.rank({user: users[place]} | sent, frame, k)
         ranked = Sparse(np.array([0, best.height]), best["index"].to_numpy(), best["score"].to_numpy())
         yield answer(users[place : place + 1], items, ranked, kept, table)
-
-
-def _ids(model: Model, column: str) -> pl.Series:
-    """Those of the side table, then the vocabulary's others."""
-    known = _known.setdefault(model, {})
-    if column not in known:
-        ids = IdTable.empty(column)
-        for table in model.parser.side_tables:
-            ids = ids.extended(table.frame[column]) if table.key == column else ids
-        for names, vocabulary in zip(model.description.encoding.vocabularies, model.vocabularies(), strict=False):
-            ids = ids.extended(vocabulary.names) if column in names else ids
-        known[column] = ids.names[1:]
-    return known[column]

@@ -111,9 +111,10 @@ def ranker_layout(encoder: Encoder, options: Options, recipe: Recipe, signals: i
 def starting_state(layout: Layout, encoder: Encoder, recipe: Recipe, seed: int, earlier: Ranker | None) -> State:
     """From `earlier` come the layers, and the embeddings and wide weights of the values that both know."""
     weights = initial_weights(layout, seed, recipe.embedding_scale)
-    if earlier is None or (earlier.layout.widths, earlier.layout.embedding_dim) != (
-        layout.widths,
-        layout.embedding_dim,
+    if (
+        earlier is None
+        or earlier.layout.widths != layout.widths
+        or earlier.layout.embedding_dim != layout.embedding_dim
     ):
         return State.start(weights)
     weights.layers[:] = earlier.weights.layers

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles
-from widedeep.config import Options, Reading, parse_options
+from widedeep.config import Options, Reading
 from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features import clues
@@ -21,7 +21,7 @@ from widedeep.features.schema import Schema, TimeSpelling
 from widedeep.features.side_tables import SideTable, keep_apart
 from widedeep.features.times import read_times, spelling_of
 from widedeep.messages import say
-from widedeep.model.reading import read_side_table
+from widedeep.model.reading import read_side_table, refreshed
 from widedeep.recommend.ids import IdTable, joined, keys_of
 from widedeep.recommend.log import Log
 from widedeep.recommend.records import Records, Roles, number_contexts
@@ -66,9 +66,8 @@ def read_records(
             tables[key].check_matches(frame[key], option)
     times = times_of(frame, roles)
     users = (earlier.users if earlier else IdTable.empty(user)).extended(frame[user])
-    items = (
-        IdTable(earlier.items.names[: earlier.log.items.max(initial=0) + 1]) if earlier else IdTable.empty(item)
-    ).extended(frame[item])
+    logged = IdTable(earlier.items.names[: earlier.log.items.max(initial=0) + 1]) if earlier else IdTable.empty(item)
+    items = logged.extended(frame[item])
     log = Log(users.numbers(frame[user]), items.numbers(frame[item]), times, np.zeros(frame.height, np.int32))
     contexts = frame.select(roles.context)
     if earlier:
@@ -102,15 +101,6 @@ def read_interactions(source: Source, columns: Sequence[str], user: str, item: s
     return frame
 
 
-def open_later(data: Data, reading: Mapping[str, Any], options: Options, columns: Sequence[str]) -> Source:
-    """Open interactions to measure on. Of the training options only the column names carry over."""
-    if strangers := reading.keys() - set(Reading.__struct_fields__):
-        raise WideDeepError(
-            f"There is no option {strangers.pop()!r} here, only {', '.join(Reading.__struct_fields__)}."
-        )
-    return open_source(data, parse_options(reading, Options(columns=options.columns)), expected=columns)
-
-
 def times_of(frame: pl.DataFrame, roles: Roles) -> Doubles:
     if roles.time is None:
         return np.zeros(frame.height)
@@ -135,19 +125,18 @@ def read_tables(
     given: Mapping[str, Data | None], encoding: str, earlier: Records | None
 ) -> tuple[dict[str, SideTable], list[Path]]:
     """The side tables by key. Given ones take the place of those of `earlier`, and need the same features."""
-    kept = {table.key: table for table in (earlier.user_table, earlier.item_table) if table} if earlier else {}
+    kept = earlier.tables if earlier else {}
     fresh, paths = [], []
     for (key, data), option in zip(given.items(), ("user_table", "item_table"), strict=True):
         if data is None:
             continue
-        if earlier and key not in kept:
-            raise WideDeepError(f"This model was trained without `{option}`, so it cannot use one. Train afresh.")
-        written = {column.removeprefix(f"{key}."): column for column in kept[key].columns} if earlier else {}
-        source = open_source(data, Reading(encoding=encoding), expected=[key, *written])
-        source.require(written)
-        table = read_side_table(key, source)
-        fresh.append(SideTable(key, table.select(written).frame.rename(written), table.written) if earlier else table)
-        paths += source.paths
+        if earlier:
+            table, read = refreshed(kept.get(key), data, option, encoding)
+        else:
+            source = open_source(data, Reading(encoding=encoding), expected=[key])
+            table, read = read_side_table(key, source), source.paths
+        fresh.append(table)
+        paths += read
     return kept | {table.key: table for table in keep_apart(fresh)}, paths
 
 

@@ -13,15 +13,18 @@ import polars as pl
 from widedeep import store
 from widedeep.config import Options
 from widedeep.data.output import check_output, mode_of
-from widedeep.data.source import Data
+from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
-from widedeep.model.tensors import Tensors
+from widedeep.messages import say
+from widedeep.model.reading import check_overlap, open_like
+from widedeep.model.tensors import Tensors, writable
 from widedeep.recommend.evaluation import Measured, measure
 from widedeep.recommend.ids import IdTable, listed, narrowed
 from widedeep.recommend.log import Histories, Log
 from widedeep.recommend.pipeline import PAIRS_AT_ONCE, Pipeline
-from widedeep.recommend.reading import are_in, open_later, read_interactions, read_tables, times_of, with_tables
+from widedeep.recommend.reading import are_in, read_interactions, read_tables, times_of, with_tables
 from widedeep.recommend.request import Choices, answer, checked_context, checked_k, kept_columns
+from widedeep.recommend.retrieval import short_list_size
 from widedeep.recommend.sparse import repeated, union
 from widedeep.recommend.storage import Description, pack, unpack
 from widedeep.recommend.summary import summarise
@@ -81,7 +84,7 @@ class Recommender:
             own = own[own > 0]
             names = names.gather(own)
 
-        size = 5 * max(k, 60) if own is None else len(own)
+        size = short_list_size(k) if own is None else len(own)
         step = max(PAIRS_AT_ONCE // (1 + size + len(denied) + (0 if had is None else len(had))), 1)
         for first in range(0, max(len(users), 1), step):
             some = users[first : first + step]
@@ -122,17 +125,35 @@ class Recommender:
 
     def forget(self, users: Any) -> "Recommender":
         """A copy without these users' ids, histories and rows of the user table. What items learned from them stays."""
-        pipeline = replace(self.pipeline, records=self.pipeline.records.without(listed(users, "users")))
-        return Recommender(self.description, pipeline, self.sources, self.mode)
+        before = self.pipeline.records
+        after = before.without(listed(users, "users"))
+        say(f"The model had {before.sizes}, and the copy has {after.sizes}.")
+        return Recommender(self.description, replace(self.pipeline, records=after), self.sources, self.mode)
 
-    def with_tables(self, user_table: Data | None = None, item_table: Data | None = None) -> "Recommender":
-        """A copy with fresh side tables, which needs no retraining. The item table's new items can be recommended."""
+    def with_tables(
+        self,
+        user_table: Data | None = None,
+        item_table: Data | None = None,
+        *,
+        encoding: str = "utf-8",
+        check: bool = True,
+    ) -> "Recommender":
+        """As `Model.with_tables`. The item table's new items can be recommended."""
         records, roles = self.pipeline.records, self.description.roles
-        tables, paths = read_tables({roles.user: user_table, roles.item: item_table}, "utf-8", records)
+        tables, paths = read_tables({roles.user: user_table, roles.item: item_table}, encoding, records)
+        for option, key, data in (("user_table", roles.user, user_table), ("item_table", roles.item, item_table)):
+            if check and data is not None:
+                check_overlap(tables[key], records.tables[key], option)
         records = replace(records, items=IdTable(records.items.names[: self.pipeline.retrieval.items]))
         pipeline = replace(self.pipeline, records=with_tables(records, tables))
         pipeline.records.check_tables()
         return Recommender(self.description, pipeline, self.sources + paths, self.mode & mode_of(paths))
+
+    def open(self, data: Data, reading: Mapping[str, Any]) -> Source:
+        """Open interactions to measure on."""
+        if self.options.where and not (reading.get("where") or isinstance(data, Source)):
+            say(f"Every row counts as a liking. To pick rows as training did, give `where`: {self.options.where}")
+        return open_like(self.options, data, reading, self.description.columns)
 
     def describe(self) -> dict[str, Any]:
         """Roles, sizes, options and history, and what raw data the file holds, as plain values."""
@@ -158,8 +179,7 @@ class Recommender:
         return f"<widedeep.Recommender: {self.pipeline.records.sizes}>"
 
     def _read(self, data: Data, reading: Mapping[str, Any]) -> pl.DataFrame:
-        roles = self.description.roles
-        source = open_later(data, reading, self.options, self.description.columns)
+        roles, source = self.description.roles, self.open(data, reading)
         others = [name for name in (roles.time, *roles.context) if name in source.columns]
         return read_interactions(source, [roles.user, roles.item, *map(str, others)], roles.user, roles.item)
 
@@ -167,15 +187,12 @@ class Recommender:
         return measure(self.pipeline, self._read(data, reading), checked_k(k), seen)
 
 
-def load(path: str | os.PathLike[str], threads: int) -> Recommender:
-    description, tensors = store.read(path, Description)
-    try:
-        return Recommender(description, unpack(description, tensors, threads), mode=mode_of([Path(path)]))
-    except (ValueError, LookupError, TypeError) as error:
-        raise WideDeepError(f"The model file {path} is damaged ({error}). Copy it again, or train again.") from None
+def restore(file: store.File, threads: int) -> Recommender:
+    description = file.description(Description)
+    with file.checking():
+        return Recommender(description, unpack(description, file.tensors, threads), mode=mode_of([file.path]))
 
 
 def _unpickle(described: bytes, tensors: Tensors, mode: int, threads: int) -> Recommender:
     description = msgspec.json.decode(described, type=Description)
-    tensors = {name: np.require(array, requirements=["C", "W"]) for name, array in tensors.items()}
-    return Recommender(description, unpack(description, tensors, threads), mode=mode)
+    return Recommender(description, unpack(description, writable(tensors), threads), mode=mode)

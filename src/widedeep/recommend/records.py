@@ -11,6 +11,7 @@ import polars as pl
 
 from widedeep.batch import Ids, Keyed
 from widedeep.config import Names
+from widedeep.explain.wording import counted
 from widedeep.features.parser import Parser
 from widedeep.features.schema import Schema, TimeSpelling
 from widedeep.features.side_tables import SideTable
@@ -38,6 +39,11 @@ class Records:
     contexts: pl.DataFrame  # the distinct ones, after a row of nulls; no rows without `context`
     user_table: SideTable | None
     item_table: SideTable | None
+
+    @property
+    def tables(self) -> dict[str, SideTable]:
+        """The side tables, by key."""
+        return {table.key: table for table in (self.user_table, self.item_table) if table}
 
     @cached_property
     def catalogue(self) -> Keyed:
@@ -71,7 +77,7 @@ class Records:
     @property
     def sizes(self) -> str:
         counts = {"interaction": len(self.log.users), "user": len(self.users) - 1, "item": len(self.items) - 1}
-        return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        return ", ".join(counted(count, noun) for noun, count in counts.items())
 
     @property
     def request_columns(self) -> list[str]:

@@ -22,6 +22,11 @@ ORDER = 0
 """The column of the signals that is retrieval's own order."""
 
 
+def short_list_size(k: int) -> int:
+    """About how many candidates a request for `k` items gets."""
+    return 5 * max(k, _FROM_EACH_SOURCE)
+
+
 class Facts(NamedTuple):
     """What was counted for each item."""
 

@@ -12,9 +12,8 @@ from widedeep.features.encoder import Encoder
 from widedeep.features.encoding import Encoding
 from widedeep.features.side_tables import SideTable
 from widedeep.model.description import Check
-from widedeep.model.tensors import Tensors
+from widedeep.model.tensors import Tensors, checked_weights
 from widedeep.network.layout import Layout
-from widedeep.network.weights import Weights
 from widedeep.recommend.ids import IdTable
 from widedeep.recommend.log import Log
 from widedeep.recommend.pipeline import Pipeline
@@ -90,24 +89,15 @@ def unpack(description: Description, tensors: Tensors, threads: int) -> Pipeline
     _require(_fits(searched, "i4", max(len(searched), 1)) and (searched.view(np.uint32) < known).all(), "its index")
     segments = Segments(tensors["segments/keys"], Sparse(*group("segments", Sparse._fields)))
     segments.table.check(len(segments.keys), known)
-    retrieval = Retrieval(
-        tables,
-        Vectors(vectors, searched, centroids, description.ridge, threads),
-        segments,
-        facts,
-        description.period,
-        threads,
-    )
+    search = Vectors(vectors, searched, centroids, description.ridge, threads)
+    retrieval = Retrieval(tables, search, segments, facts, description.period, threads)
     records = Records(description.roles, log, users, items, contexts, user_table, item_table)
     return Pipeline(records, retrieval, _unpack_ranker(description, tensors), description.now, threads)
 
 
 def _unpack_ranker(description: Description, tensors: Tensors) -> Ranker:
     encoding, layout, standard = description.encoding, description.layout, tensors["standard"]
-    encoder, weights = (
-        Encoder.from_tensors(encoding, tensors),
-        Weights(*(tensors[f"ranker/{n}"] for n in Weights._fields)),
-    )
+    encoder, weights = Encoder.from_tensors(encoding, tensors), checked_weights(layout, tensors, "ranker/")
     _require(
         encoding.schema == pair_schema(description.roles) and _fits(standard, "f4", 2, standard.shape[1]), "its roles"
     )
@@ -118,8 +108,6 @@ def _unpack_ranker(description: Description, tensors: Tensors) -> Ranker:
             table = (encoding.ids if slot.kind == "id" else encoding.lists)[slot.index].table
             sound = (slot.table, slot.size) == (table, len(encoder.tables[table]))
         _require(sound and not slot.counted, f"the input {slot.name!r}")
-    for name, array in weights._asdict().items():
-        _require(_fits(array, "f4", *layout.shapes[name]), f"the array {name!r}")
     return Ranker(encoder, standard, layout, weights, description.trust)
 
 

@@ -10,8 +10,7 @@ from widedeep.features.labels import Labels
 from widedeep.features.schema import Feature
 from widedeep.model import Model
 
-REQUEST_ROWS = 100
-"""The size of the request whose latency is measured."""
+_REQUEST_ROWS = 100  # of the request whose latency is measured
 _STRANGER = "a value never seen"
 
 Columns = dict[str, tuple[Feature, bool]]
@@ -23,11 +22,8 @@ def columns_of(model: Any) -> Columns:
         schema, names = model.parser.schema, model.parser.required + model.parser.optional
         required = set(model.parser.required)
     else:
-        schema, names, required = (
-            model.pipeline.records.roles.of_requests,
-            model.pipeline.records.request_columns,
-            set(),
-        )
+        records = model.pipeline.records
+        schema, names, required = records.roles.of_requests, records.request_columns, set()
     features = {f.weights: Feature(f.weights, f.weights, "list") for f in schema.lists if f.weights}
     features |= {feature.column: feature for feature in schema.features}
     return {name: (features.get(name) or Feature(name, name, "category"), name in required) for name in names}
@@ -45,7 +41,7 @@ def dry_run(model: Any, live: Any = None) -> float:
         except WideDeepError as error:
             raise WideDeepError(f"It fails on requests that the live model accepts. {error}") from None
     warm_up(model)
-    rows, times = _rows(columns_of(model), REQUEST_ROWS if isinstance(model, Model) else 1), []
+    rows, times = _rows(columns_of(model), _REQUEST_ROWS if isinstance(model, Model) else 1), []
     for _ in range(3):
         started = time.perf_counter()
         _scores(model, rows)

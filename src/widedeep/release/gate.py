@@ -5,21 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 import widedeep as wd
+from widedeep.batch import Targets
 from widedeep.config import Reading, parse_as
 from widedeep.data.output import atomic_write, check_output, checked_path, mode_of
 from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import match_columns
 from widedeep.features.keys import MISSING
-from widedeep.features.targets import read_targets, target_columns
 from widedeep.metrics import row_log_losses
-from widedeep.model import Model, fingerprints
-from widedeep.model.reading import open_for
-from widedeep.recommend.reading import open_later
+from widedeep.model import Model
 from widedeep.release.comparison import (
     FEWEST,
     Comparison,
@@ -29,7 +26,6 @@ from widedeep.release.comparison import (
     compare_gains,
     compare_losses,
 )
-from widedeep.release.dry_run import REQUEST_ROWS
 from widedeep.release.dry_run import dry_run as run_dry
 from widedeep.release.margins import Margins
 from widedeep.store import Snapshot
@@ -83,9 +79,7 @@ def promote(
         except WideDeepError as error:
             raise _Failed(f"The new model fails the dry run. {error}") from None
         if latency > margins.max_latency:
-            raise _Failed(
-                f"It takes {latency:.3g} ms for {REQUEST_ROWS} rows, and `max_latency` is {margins.max_latency:g}."
-            )
+            raise _Failed(f"A request takes {latency:.3g} ms, and `max_latency` is {margins.max_latency:g}.")
         if old and old.version == fresh.version:
             return Verdict(True, ["This model is already the live one."], [], latency, False, None)
         if old and data is not None:
@@ -123,11 +117,8 @@ def _reason(comparison: Comparison) -> str:
 
 def _compare(new: Any, live: Any, data: Data, margins: Margins) -> list[Comparison]:
     reading = {name: value for name in Reading.__struct_fields__ if (value := getattr(margins, name))}
-    if isinstance(new, Model):
-        source = new.open(data, reading)
-    else:
-        source = open_later(data, reading, new.options, new.description.columns)
-    seen = fingerprints.share_seen(new, source) if isinstance(new, Model) else new.share_seen(source)
+    source = new.open(data, reading)
+    seen = new.share_seen(source)
     if seen > _MOST_SEEN:
         raise _Failed(f"The new model was trained on about {seen:.0%} of the holdout. Use rows that it has not seen.")
     if isinstance(new, Model):
@@ -144,16 +135,15 @@ def _need(size: float, what: str) -> None:
 
 
 def _compare_scores(new: Model, live: Model, source: Source, margins: Margins) -> Iterator[Comparison]:
-    labels, options = new.description.labels, msgspec.structs.replace(new.options, time=None)
+    labels = new.description.labels
     if len(match_columns(labels.columns, live.description.labels.columns)) < len(labels.columns):
         raise _Failed(
             f"It predicts {', '.join(labels.columns)} and the live model {', '.join(live.description.labels.columns)}, "
             "so they cannot be compared. If that is meant, copy the file into place."
         )
-    frames = open_for(source, new.parser, options.label, target_columns(options))
-    parts = [read_targets(frame, labels, options, 0) for frame in frames]
-    targets = parts[0].join(parts)
-    scores = [model.predict(source).reshape(len(targets.labels), labels.outputs) for model in (new, live)]
+    scored = list(new.scored(source))
+    targets = Targets.join([each.targets for each in scored])
+    scores = np.concatenate([each.scores for each in scored]), live.predict(source).reshape(-1, labels.outputs)
     # Rows of one group are not independent. A row with no group stands alone.
     alone = (targets.groups == 0) | (targets.groups == MISSING)
     clusters = np.where(alone, np.arange(len(alone), dtype=np.uint64), targets.groups)
@@ -164,7 +154,6 @@ def _compare_scores(new: Model, live: Model, source: Source, margins: Margins) -
         ours, theirs = (each[rows] if labels.task == "multiclass" else each[rows, column] for each in scores)
         of = f" of {name}" if len(labels.columns) > 1 else ""
         if labels.task == "regression":
-            truth = truth * labels.scale[column] + labels.center[column]
             errors = (ours - truth) ** 2, (theirs - truth) ** 2
             yield compare_losses(f"squared error{of}", sample, *errors, margins.loss_margin)
             continue

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from widedeep.explain.contributions import Spread
+from widedeep.explain.wording import counted
 from widedeep.messages import verbosity
 from widedeep.model import Model
 from widedeep.report.charts import Line, chart
@@ -71,7 +72,7 @@ def importance_card(spread: Spread) -> Html:
     for name, whole, wide, deep in terms.head(_MOST_TERMS).iter_rows():
         scale = whole / largest / (wide + deep or 1)
         rows.append([short(name), bar(("wide", wide * scale), ("deep", deep * scale)), figure(whole)])
-    note = f"The standard deviation of each contribution, over {spread.rows:,} rows."
+    note = f"The standard deviation of each contribution, over {counted(spread.rows, 'row')}."
     if terms.height > _MOST_TERMS:
         note += f" The first {_MOST_TERMS} of {terms.height:,}."
     return card("Importance", note, table(["feature or cross", "", "importance"], rows), legend(_PARTS))
@@ -89,9 +90,9 @@ def rules_card(model: Model, count: int) -> Html:
         for rule, rows, rate, lift, weight in rules.iter_rows()
     ]
     note = (
-        f"What was memorised, counted on the training rows. Lift is the {'mean less' if means else 'rate over'} what "
+        f"What was memorised, counted on the training rows. Lift is the {'mean less' if means else 'rate over'} "
+        "what the conditions, taken apart, lead one to expect."
     )
-    note += "the conditions, taken apart, lead one to expect."
     if labels.outputs > 1:
         shown = int(np.argmax(model.description.layout.offset)) if labels.task == "multiclass" else 0
         note += f" For {short(labels.names[shown], 40)}."

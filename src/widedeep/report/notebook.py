@@ -1,5 +1,6 @@
 """How a model shows itself in a notebook."""
 
+from widedeep.explain.wording import counted
 from widedeep.model import Model
 from widedeep.report import learned
 from widedeep.report.markup import card, figure, short, stylesheet, table, tag
@@ -15,7 +16,9 @@ def summary_html(model: Model) -> str:
         measures = {"validation AUC": best.valid_auc, "validation loss": best.valid_loss}
         figures = [(name, figure(value)) for name, value in measures.items() if value is not None]
     crosses = [" x ".join(cross.features) for cross in description.encoding.crosses]
-    figures += [("features", f"{len(model.parser.schema.features):,}"), ("crosses", f"{len(crosses):,}")]
+    for count, noun in ((len(model.parser.schema.features), "feature"), (len(crosses), "cross")):
+        number, _, name = counted(count, noun).partition(" ")
+        figures.append((name, number))
     lines = [*model.parser.schema.describe(), f"Crosses: {', '.join(crosses) or 'none'}"]
     roles = table([], (short(line, _NAMES).split(": ", 1) for line in lines), words=2)
     cards = tag(

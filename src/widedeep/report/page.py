@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from widedeep.api import load
 from widedeep.data.output import atomic_write, check_output, mode_of
 from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
 from widedeep.explain.privacy import MIN_ROWS
+from widedeep.explain.wording import counted
 from widedeep.model import Model
-from widedeep.model.fingerprints import share_seen
 from widedeep.report import learned, quality, slices
 from widedeep.report.markup import Html, figure, short, stylesheet, tag
 from widedeep.report.sample import draw_sample
@@ -26,17 +28,22 @@ _HEAD = Html(
 )
 
 
-def write_report(model: Model, data: Data, path: str | os.PathLike[str], **reading: Any) -> None:
-    """Write one HTML file about the model, measured on labelled rows that it did not train on.
+def write_report(
+    model: Model | str | os.PathLike[str], data: Data, path: str | os.PathLike[str], **reading: Any
+) -> None:
+    """Write one HTML file about a model or its file, measured on labelled rows that it did not train on.
 
     The file holds no script, loads nothing, and is no more widely readable than the model or the data.
     """
+    if isinstance(model, str | os.PathLike):
+        check_output(path, [Path(model)])
+        model = load(model)
     if not isinstance(model, Model):
         raise WideDeepError(
             "A report is for a model that was trained with a `label`. For a recommender, use `evaluate`."
         )
     source = model.open(data, reading)
-    check_output(path, [*model.sources, *source.paths])
+    check_output(path, [*model.sources, *source.paths], "other")
     title = tag("title", f"widedeep: {short(', '.join(model.description.labels.columns), 80)}")
     body = tag("body", *_sections(model, source), class_="widedeep")
     page = tag("html", tag("head", _HEAD, title, stylesheet()), body, lang="en")
@@ -50,7 +57,7 @@ def _sections(model: Model, source: Source) -> Iterator[Html]:
     vocabularies, ranked = model.vocabularies(), spread.features()
     figures = [(name, figure(measured[key])) for key, name in quality.METRICS.items() if key in measured]
     yield learned.heading(model, [*figures, ("rows measured", f"{measured['rows']:,}")])
-    if (seen := share_seen(model, source)) >= _SEEN:
+    if (seen := model.share_seen(source)) >= _SEEN:
         yield tag(
             "p", f"The model trained on about {seen:.0%} of these rows, so the figures flatter it.", class_="alert"
         )
@@ -70,5 +77,5 @@ def _sections(model: Model, source: Source) -> Iterator[Html]:
     if len(sample.scores) < measured["rows"]:
         notes.append(f"Curves and segments are from a sample of {len(sample.scores):,} rows.")
     if measured["unlabelled"]:
-        notes.append(f"{measured['unlabelled']:,} rows have no label, and are left out.")
+        notes.append(f"Left out for having no label: {counted(measured['unlabelled'], 'row')}.")
     yield tag("footer", " ".join(notes), class_="note")

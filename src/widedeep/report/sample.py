@@ -53,9 +53,7 @@ def draw_sample(model: Model, source: Source, labelled: int) -> tuple[Sample, Sp
             continue
         keyed = model.parser.frame(frame).take(rows)
         scores, ids = _score(model, keyed)
-        values = targets.labels[rows].astype(np.float64)
-        if labels.task == "regression":
-            values = values * labels.scale + labels.center
+        values = model.in_units(targets.labels[rows].astype(np.float64))
         parts.append(Sample(scores, values, targets.weights[rows], ids, keyed.numbers.T))
         spread.add([keyed.take(np.flatnonzero(chances[rows] < explained))])
     if not parts:

@@ -1,6 +1,6 @@
 """What requests and answers hold. These types check the requests, and describe them in /openapi.json."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import msgspec
 
@@ -46,7 +46,10 @@ class Rank(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Recommend(msgspec.Struct, forbid_unknown_fields=True):
-    """The best items for a user, or for whoever has this history. `seen` lets in the items that they have."""
+    """The best items for a user, or for whoever has this history. `seen` lets in the items that they have.
+
+    `keep` names columns of the item table to add to each item.
+    """
 
     user: Id | None = None
     k: Annotated[int, msgspec.Meta(ge=1)] = 10
@@ -56,6 +59,7 @@ class Recommend(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[Id] | None = None
     deny: list[Id] | None = None
     seen: bool = False
+    keep: list[str] = []
 
 
 class Scores(msgspec.Struct):
@@ -73,7 +77,9 @@ class Ranking(msgspec.Struct):
     version: str
 
 
-class Item(msgspec.Struct, gc=False):
+class Item(TypedDict):
+    """With the columns that `keep` names."""
+
     item: Id
     score: float
 

@@ -12,7 +12,7 @@ from widedeep.model import Model
 from widedeep.model.ranking import best_first, output_to_rank_by
 from widedeep.release.dry_run import columns_of
 from widedeep.serving import messages
-from widedeep.serving.messages import Answer, Headers, Refusal, Row, as_json, decode
+from widedeep.serving.messages import Answer, Headers, Id, Refusal, Row, as_json, decode
 from widedeep.serving.settings import Settings
 from widedeep.store import Snapshot
 
@@ -20,7 +20,7 @@ MOST_JOINED_VALUES = 20_000_000
 """A context's lists count once for each candidate, since crosses and overrides repeat them."""
 
 unknown_tallies: deque[list[tuple[str, int, int]]] = deque()
-"""What `Model.unknown` said of each batch, until the metrics take it."""
+"""Each request's tallies, as `Model.unknown` gives them, until the metrics take it."""
 
 
 class Served:
@@ -65,8 +65,11 @@ class Served:
             raise WideDeepError('Send a "user", or a "history" of items.')
         self.check_count(max(request.k, len(request.candidates or ())))
         choices = {name: getattr(request, name) for name in request.__struct_fields__ if name not in ("user", "k")}
-        table = self.model.recommend(None if request.user is None else [request.user], request.k, **choices)
-        return as_json(messages.Items(list(map(messages.Item, table["item"], table["score"])), self.version))
+        users = [] if request.user is None else [request.user]
+        table = self.model.recommend(users or None, request.k, **choices)
+        self._count_unknown_ids(users, [*(request.history or ()), *(request.candidates or ())])
+        items: Any = table.drop("user", "rank").to_dicts()
+        return as_json(messages.Items(items, self.version))
 
     def describe(self) -> dict[str, Any]:
         """Only what a caller needs: nothing of the training data, and no paths."""
@@ -85,6 +88,15 @@ class Served:
 
     def _count_unknown(self, batch: Batch) -> None:
         unknown_tallies.append(list(self.scoring_model.unknown(batch)))
+
+    def _count_unknown_ids(self, users: list[Id], items: list[Id]) -> None:
+        from widedeep.recommend.known import Role, unknown_ids
+
+        sent: dict[Role, list[Id]] = {"user": users, "item": items}
+        for role, ids in sent.items():
+            if ids:
+                column = getattr(self.model.options, role)
+                unknown_tallies.append([(column, len(unknown_ids(self.model, role, ids)), len(ids))])
 
 
 def kind_of(feature: Feature) -> str:

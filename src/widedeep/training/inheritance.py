@@ -47,7 +47,7 @@ def inherit_options(model: Model, given: Mapping[str, Any]) -> Options:
 
 class Inheritance:
     def __init__(self, model: Model, inputs: Inputs, compare: Callable[[Hasher, Sequence[Print]], Overlap]) -> None:
-        self.model, self._archive = model, model.archive()
+        self.model, self._archive = model, dict(model.archive)
         self.prints = read_prints(self._archive)
         overlap = compare(Hasher(model.parser, model.description.labels, inputs.options), self.prints)
         self.new_rows = overlap.rows - overlap.covered

@@ -51,7 +51,7 @@ def open_inputs(
     source = open_source(data, options, expected=list(dict.fromkeys(expected)))
     source.require(target_columns(options))
     if previous:
-        previous = previous.with_tables(user_table, item_table)
+        previous = previous.with_tables(user_table, item_table, encoding=options.encoding, check=False)
         parser, paths = previous.parser, previous.sources
         frames = open_for(source, parser, target_columns(options))
         keys = [key for key, given in ((options.user, user_table), (options.item, item_table)) if given is not None]

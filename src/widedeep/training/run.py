@@ -209,7 +209,7 @@ class _Run:
             history=tuple(state.position.history),
         )
         parts = description, inputs.parser, encoder, trainer.scoring_weights(state)
-        return Model(*parts, lambda: archive | vocabulary_tensors(vocabularies), inputs.paths, self.mode)
+        return Model(*parts, archive | vocabulary_tensors(vocabularies), inputs.paths, self.mode)
 
 
 def _archive(state: State, plan: Plan, totals: Floats, tallies: Floats) -> Tensors:

@@ -36,7 +36,7 @@ def assess(cluster: Any, model: Model, data: Data, reading: Mapping[str, Any]) -
 def _light(model: Model) -> Model:
     """Without what only training needs, and on one thread, since a worker runs a task on each of its own."""
     parts = model.description, model.parser, model.encoder, model.weights
-    return Model(*parts, archive=dict, threads=1, precision=model.precision)
+    return Model(*parts, archive={}, threads=1, precision=model.precision)
 
 
 def _score(model: Model, piece: Source) -> list[Scored]:
