@@ -5,6 +5,9 @@ import json
 import re
 import subprocess
 import sys
+import unicodedata
+import uuid
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -121,6 +124,92 @@ def test_ids_that_are_one_number_stay_apart(user, ids):
     frame = pl.DataFrame({"c": ids * 100, "y": [1, 0] * 100})
     user.train(frame)
     assert user.evaluate(frame)["auc"] == 1
+
+
+def test_accents_in_either_unicode_form_are_the_same(user):
+    def decomposed(text):
+        return unicodedata.normalize("NFD", text)
+
+    columns = {"café": ["crème", "한국"] * 100, "tags": ["é|x", "ñ"] * 100, "y": ["payé", "dû"] * 100}
+    composed = pl.DataFrame(columns)
+    apart = pl.DataFrame({decomposed(name): list(map(decomposed, cells)) for name, cells in columns.items()})
+    for frame in (composed, apart):
+        user.train(frame, crosses=[["café", "tags"]], positive="payé", where="café IN ('crème', '한국')")
+        np.testing.assert_array_equal(user.predict(apart), user.predict(composed))
+        for rows in (composed, apart):
+            assert user.evaluate(rows)["auc"] == 1 and user.evaluate(rows)["unknown"] == {"café": 0, "tags": 0}
+
+
+def test_pandas_types_are_the_same_in_a_frame_in_parquet_and_in_dicts(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    columns = {
+        "month": pandas.PeriodIndex(["2024-01", "2024-02", None], freq="M"),
+        "visitor": [uuid.UUID(int=7**40), uuid.UUID(int=7**41), None],
+        "price": [Decimal("1.50"), Decimal("2.25"), None],
+        "slot": pandas.to_datetime(["2024-01-01 03:00", "2024-07-01 03:00", None]).tz_localize("Europe/Paris"),
+        "y": [0, 1, 0],
+    }
+    frame = pandas.concat([pandas.DataFrame(columns)] * 50, ignore_index=True)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    forms = frame, tmp_path / "rows.parquet", frame.to_dict("records")
+    for trained in forms:
+        model = fit(trained, categorical="slot")
+        assert [feature.name for feature in model.parser.schema.numbers] == ["price"]
+        assert model.evaluate(frame)["unknown"] == {"month": 0, "visitor": 0, "slot": 0}
+        for rows in forms:
+            np.testing.assert_allclose(model.predict(rows), model.predict(frame), atol=1e-6)
+
+
+@pytest.mark.parametrize(("decimal", "thousands"), [",.", ".,"])
+def test_a_label_and_a_weight_take_their_thousands_mark_from_other_columns(log, decimal, thousands, tmp_path):
+    plain = log.select("app", "age", y=(pl.col("age") * 30).cast(int) + 1, w=pl.col("y") * 500 + 750)
+    grouped = pl.col("y", "w").cast(pl.String).str.replace(r"(\d)(\d{3})$", f"${{1}}{thousands}${{2}}")
+    path = tmp_path / "rows.csv"
+    plain.with_columns(grouped, pl.col("age").cast(pl.String).str.replace(r"\.", decimal)).write_csv(path)
+    model = fit(plain, weight="w")
+    np.testing.assert_allclose(fit(path, weight="w").predict(plain), model.predict(plain), rtol=1e-5)
+    assert model.evaluate(path) == model.evaluate(plain)
+    validated = (fit(plain, weight="w", valid=valid).description.history for valid in (path, plain))
+    assert len({tuple(check.valid_loss for check in history) for history in validated}) == 1
+
+
+def test_a_number_takes_its_thousands_mark_from_the_label():
+    written = pl.DataFrame({"size": ["1.200", "950"] * 50, "y": ["2,5", "0,5", "3,5", "1,5"] * 25})
+    assert fit(written).parser.frame(written[:2]).numbers.tolist() == [[1200, 950]]
+
+
+@pytest.mark.parametrize("form", ["few dicts", "many dicts", "JSON Lines"])
+def test_a_misspelt_key_is_refused_and_another_letter_case_is_read(log, form, tmp_path):
+    model, row = fit(log, epochs=1), {"app": "a1", "age": 30, "tags": []}
+    count = 2 if form == "few dicts" else 10_001
+
+    def last_score(last):
+        rows = [row | {"city": "c1", f"extra{n % 50}": 1} for n in range(count)] + [row | last]
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return model.predict(tmp_path / "rows.jsonl" if form == "JSON Lines" else rows)[-1]
+
+    with refused(f"object {count + 1} " if form == "JSON Lines" else f"Row {count} ", "'citty'", "'city'"):
+        last_score({"citty": "c2"})
+    assert last_score({"CITY": "c2"}) == last_score({"city": "c2"}) != last_score({})
+    assert last_score({"citty": "c2", "city": None}) == last_score({})
+
+
+@pytest.mark.parametrize("options", [{"wide": ["app"], "deep": ["age"]}, {"parts": "wide", "wide": ["app", "age"]}])
+def test_columns_in_neither_part_are_not_needed(user, log, options):
+    assert "city (in neither" in user.train(log, **options)
+    np.testing.assert_array_equal(user.predict(log.select("app", "age")), user.predict(log))
+
+
+def test_options_for_a_part_that_is_left_out_are_named(user, log):
+    said = user.train(log, parts="deep", crosses=[["app", "city"]], numeric_crosses=[["age", "age"]], epochs=1)
+    assert "`crosses` get no weights" in said and "`numeric_crosses` is not used" in said
+    assert "`crosses` are not used" in user.train(log, parts="deep", crosses=[["app", "city"]], preset="paper")
+    assert "`deep` is not used" in user.train(log, parts="wide", deep=["app"], epochs=1)
+
+
+def test_an_empty_list_separator_is_refused(log):
+    with refused("`lists` takes each column with its separator"):
+        fit(flat(log), lists={"tags": ""})
 
 
 def test_crossed_values_are_not_joined_as_text(user):

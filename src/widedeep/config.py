@@ -13,6 +13,7 @@ Task = Literal["binary", "regression", "multiclass"]
 Precision = Literal["float32", "bfloat16"]
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]
+Separator = Annotated[str, Meta(min_length=1)]
 Names = tuple[str, ...]
 Declared = TypeVar("Declared", bound=msgspec.Struct)
 _EXAMPLES = {
@@ -52,7 +53,7 @@ class Options(Reading, kw_only=True, frozen=True):
 
     categorical: Annotated[Names, about("Columns to read as categories.")] = ()
     numeric: Annotated[Names, about("Columns to read as numbers.")] = ()
-    lists: Annotated[dict[str, str], about("Columns that hold lists, each with its separator.")] = {}
+    lists: Annotated[dict[str, Separator], about("Columns that hold lists, each with its separator.")] = {}
     list_weights: Annotated[dict[str, str], about("List columns, each with the column of its items' weights.")] = {}
     text: Annotated[Names, about("Columns to read as bags of words.")] = ()
     ignore: Annotated[Names, about("Columns to leave out.")] = ()

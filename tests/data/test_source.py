@@ -95,6 +95,8 @@ def test_parquet_streams_in_order(tmp_path, monkeypatch):
         ([1], [0.5], [1.0, 0.5]),
         ([2**53 + 1], [7.0], ["9007199254740993", "7"]),
         ([7], ["007"], ["7", "007"]),
+        ([1e16], ["a"], ["10000000000000000", "a"]),
+        ([datetime.datetime(2024, 1, 2)], ["a"], ["2024-01-02 00:00:00", "a"]),
         ([None], [["a"]], [None, ["a"]]),
         (pl.Series([None], dtype=pl.String), [["a"]], [None, ["a"]]),
         ([[1]], [["a"]], [["1"], ["a"]]),
@@ -124,6 +126,18 @@ def test_files_that_cannot_be_lined_up(tmp_path):
 def test_no_rows_give_one_empty_frame(data):
     [frame] = open_source(data, Reading(where="n < 0"), expected=["id", "n"]).frames(["id"])
     assert frame.shape == (0, 1)
+
+
+@pytest.mark.parametrize("form", ["frame", "t.parquet", "t.csv"])
+def test_frames_of_long_lists_have_few_rows(form, tmp_path):
+    items = (pl.int_range(1_500_000, eager=True) + 10**7).cast(pl.String)
+    table = items.reshape((3000, 500)).arr.to_list().to_frame("tags").with_columns(id=pl.lit("a"))
+    if form == "t.csv":
+        table = table.with_columns(pl.col("tags").list.join("|"))
+    if form != "frame":
+        (table.write_csv if form == "t.csv" else table.write_parquet)(tmp_path / form)
+    frames = list(open_source(table if form == "frame" else tmp_path / form).frames())
+    assert max(frame.height for frame in frames) < 1100 and pl.concat(frames).equals(table)
 
 
 def test_json_lines(tmp_path):

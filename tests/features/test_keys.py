@@ -1,5 +1,7 @@
 import datetime as dt
 from decimal import Decimal
+from unicodedata import normalize
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -53,7 +55,12 @@ def plain_key(text):
         [True, "true", "True", "TRUE"],
         [False, "false", "FALSE"],
         [dt.date(2024, 1, 31), "2024-01-31"],
-        [dt.datetime(2024, 1, 31, 8), "2024-01-31 08:00:00"],
+        [dt.datetime(2024, 1, 31, 8), "2024-01-31 08:00:00", dt.datetime.fromisoformat("2024-01-31 09:00+01:00")],
+        [dt.datetime(2024, 1, 31, 8, 0, 0, 500), "2024-01-31 08:00:00.000500"],
+        ["\u00c5", "A\u030a", "\u212b"],
+        ["\u1ec7\0", "e\u0323\u0302\0", "e\u0302\u0323\0"],
+        [UUID(int=7**40).bytes, str(UUID(int=7**40))],
+        [b"sixteen letters!", "sixteen letters!"],
     ],
 )
 def test_one_id_has_one_key(spellings):
@@ -99,6 +106,12 @@ def test_keys_follow_their_definition(values):
 def test_a_float_has_the_key_of_its_text(values, dtype):
     series = pl.Series(values, dtype=pl.Float64).cast(dtype)
     assert text_keys(series).tolist() == [plain_key(text) for text in canonical_texts(series)]
+
+
+@given(st.lists(st.text("ae\u0301\u0323\u00e9\u1112\u1161\u11ab\u304b\u3099\u212a", min_size=1), max_size=8))
+def test_text_is_keyed_in_nfc(values):
+    expected = [plain_key(normalize("NFC", value)) for value in values]
+    assert text_keys(pl.Series(values * 2, dtype=pl.String)).tolist() == text_keys(values * 2).tolist() == expected * 2
 
 
 def test_similar_texts_do_not_collide():

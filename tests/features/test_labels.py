@@ -5,7 +5,8 @@ import pytest
 
 from widedeep.config import parse_options
 from widedeep.errors import WideDeepError
-from widedeep.features.labels import LabelCounter, Labels
+from widedeep.features.labels import Labels
+from widedeep.features.tasks import LabelCounter
 
 
 def learn(*frames, **options):
@@ -89,7 +90,13 @@ def test_several_labels():
     labels = learn(frame, label=["click", "buy"])
     assert labels.names == ["click", "buy"]
     np.testing.assert_array_equal(labels.encode(pl.DataFrame(frame)), [[0, 0], [1, np.nan], [1, 1]])
-    assert learn({"a": [0, 1, 1], "b": [1, 2, 3]}, label=["a", "b"]).task == "regression"
+
+
+def test_a_binary_label_beside_a_number_is_a_regression_only_when_asked():
+    frame, label = {"click": [0, 1, 1], "spent": [0.5, 2, 3]}, ["click", "spent"]
+    with pytest.raises(WideDeepError, match=r"'click' is binary and 'spent' is a number.*task='regression'"):
+        learn(frame, label=label)
+    assert learn(frame, label=label, task="regression").center == pytest.approx([2 / 3, 5.5 / 3])
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,6 @@ def test_training_only_columns_may_be_absent():
     parser = parser_of(feature("ad", "category"), *held)
     keyed = parse(parser, ad=["a", "b"])
     assert (keyed.keys[1] == MISSING).all() and np.isnan(keyed.numbers).all() and lists_of(keyed) == [[], []]
-    assert parser.absent(["ad", "Number"]) == [held[0], held[2]]
     assert (parser.required, parser.optional) == (["ad"], ["category", "number", "list"])
 
 

@@ -46,6 +46,14 @@ def test_scores_match_on_public_data(name, preset, shared_data, tmp_path):
     assert_same_scores(session_of(model, tmp_path), model, gapped)
 
 
+def test_inputs_are_spelled_as_predict_reads_them(tmp_path):
+    rows = {"dish": ["cr\u00e8me", "th\u00e9"] * 50, "size": [1200, 950] * 50, "rate": [0.5, 1.5] * 50}
+    model = wd.train(pl.DataFrame(rows | {"y": [1, 0] * 50}), label="y", verbose=False)
+    written = pl.DataFrame({"dish": ["cre\u0300me"], "size": ["1.200"], "rate": ["0,5"]})
+    assert {name: array[0] for name, array in inputs(model, written).items()} == {n: rows[n][0] for n in rows}
+    assert_same_scores(session_of(model, tmp_path), model, written)
+
+
 def test_inputs_written_by_hand(tmp_path):
     model = trained("two labels")
     rows = {

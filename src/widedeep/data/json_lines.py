@@ -1,8 +1,7 @@
 """JSON Lines, as text and lists of text, so that every id stays as it was written."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,33 +11,26 @@ import msgspec
 import polars as pl
 
 from widedeep.data.files import text_blocks
-from widedeep.data.part import Part, folded
-from widedeep.data.values import list_column, text_column
+from widedeep.data.part import Part
+from widedeep.data.records import Fields, cells_of
+from widedeep.data.text import values_text
+from widedeep.data.values import list_column
 from widedeep.errors import WideDeepError
 
 _FAST = msgspec.json.Decoder(dict[str, Any], float_hook=str)
 _LENIENT = json.JSONDecoder(parse_float=str)  # takes the NaN that Python and pandas write
 
 
-def open_json_lines(path: Path, encoding: str) -> Part:
+def open_json_lines(path: Path, encoding: str, expected: Sequence[str]) -> Part:
     """A field may first appear, or first be a list, on the last line. So this reads the whole file once."""
-    names: dict[str, None] = {}
-    lists: set[str] = set()
-    distinct: set[str] = set()  # folded names that one record spells in two ways
+    fields, lists = Fields(), set[str]()
     for records in _records(path, encoding):
-        names |= dict.fromkeys(chain.from_iterable(records))
+        fields.add(records)
         if list in map(type, chain.from_iterable(map(dict.values, records))):
             lists |= {name for record in records for name, value in record.items() if type(value) is list}
-        if len(set(map(folded, names))) < len(names):
-            for keys in set(map(tuple, records)):
-                distinct.update(name for name, count in Counter(map(folded, keys)).items() if count > 1)
-
-    # Records that write a field in another letter case mean the same field.
-    alike: dict[str, list[str]] = {}
-    for name in names:
-        alike.setdefault(name if folded(name) in distinct else folded(name), []).append(name)
-    spellings = {written[0]: written for written in alike.values()}
-    lists = {name for name, written in spellings.items() if not lists.isdisjoint(written)}
+    fields.refuse_misspelt(expected, chain.from_iterable(_records(path, encoding)), f"{path}, object", 1)
+    spellings = {keys[0]: keys for keys in fields.spellings()}
+    lists = {name for name, keys in spellings.items() if not lists.isdisjoint(keys)}
     schema = {name: pl.List(pl.String) if name in lists else pl.String() for name in spellings}
     return Part(str(path), schema, partial(_read, path, encoding, lists, spellings))
 
@@ -47,13 +39,10 @@ def _read(
     path: Path, encoding: str, lists: set[str], spellings: dict[str, list[str]], columns: list[str]
 ) -> Iterator[pl.DataFrame]:
     for records in _records(path, encoding):
-        cells = {name: [record.get(name) for record in records] for name in columns}
-        for name in columns:
-            for other in spellings[name][1:]:
-                cells[name] = [record.get(other, cell) for record, cell in zip(records, cells[name], strict=True)]
+        cells = {name: cells_of(records, spellings[name]) for name in columns}
         yield pl.DataFrame(
             {
-                name: list_column(name, values, as_text=True) if name in lists else text_column(name, values)
+                name: list_column(name, values, as_text=True) if name in lists else values_text(values)
                 for name, values in cells.items()
             }
         ).with_columns(pl.col(pl.String).replace("", None))

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from widedeep.config import Reading
 from widedeep.data.files import MAX_ROW
-from widedeep.data.part import folded, refuse_duplicates
-from widedeep.data.values import MISSING_WORDS
+from widedeep.data.names import folded, refuse_duplicates
+from widedeep.data.text import MISSING_WORDS
 from widedeep.errors import WideDeepError
 from widedeep.messages import say
 

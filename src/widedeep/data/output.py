@@ -15,7 +15,7 @@ from typing import BinaryIO, Literal
 
 import polars as pl
 
-from widedeep.data.values import as_text
+from widedeep.data.text import column_text
 from widedeep.errors import WideDeepError
 
 FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001 - spreadsheets run the full-width forms too
@@ -192,7 +192,7 @@ def _cells(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
         items = column.cast(pl.List(pl.String))
         return _escaped(items.list.join("|"))
-    return _escaped(as_text(column))
+    return _escaped(column_text(column))
 
 
 def _escaped(text: pl.Series) -> pl.Series:

@@ -15,13 +15,15 @@ from widedeep.config import Reading
 from widedeep.data.delimited import open_delimited
 from widedeep.data.files import find_files, first_bytes, text_blocks
 from widedeep.data.json_lines import open_json_lines
-from widedeep.data.part import Part, respell
+from widedeep.data.names import respell
+from widedeep.data.part import Part, rows_within
 from widedeep.data.tables import open_parquet, open_table
 from widedeep.data.values import common_type, convert
-from widedeep.errors import WideDeepError, near_match
+from widedeep.errors import WideDeepError, first_few, near_match
 
 HEAD_SIZE = 1 << 17
 _CELLS_A_PIECE = 1 << 24
+_FRAME_BYTES = 1 << 22  # of long cells, which take about ten times as much to parse
 
 
 class ArrowTable(Protocol):
@@ -63,16 +65,15 @@ class Source:
         for part, written in self._parts:
             if absent := [name for name in columns if name not in written]:
                 others = [name for name in written if name not in columns]
-                shown = ", ".join(list(written)[:12]) + ", ..." * (len(written) > 12)
-                more = f" (nor {', '.join(map(repr, absent[1:6]))}{', ...' * (len(absent) > 6)})" * (len(absent) > 1)
+                more = f" (nor {first_few(list(map(repr, absent[1:])), 5)})" * (len(absent) > 1)
                 advice = " It has no header: name its columns with `columns` (--columns)." * part.positional
                 raise WideDeepError(
                     f"There is no column {absent[0]!r}{more} in {part.name}.{near_match(absent[0], others)} "
-                    f"Its columns are {shown}.{advice}"
+                    f"Its columns are {first_few(list(written), 12)}.{advice}"
                 )
 
     def frames(self, columns: Sequence[str] | None = None, rows: int = 65536) -> Iterator[pl.DataFrame]:
-        """Frames of one schema. All but the last have `rows` rows; with no rows at all there is one, empty."""
+        """Frames of one schema and `rows` rows, or fewer where cells are long. With no rows there is one, empty."""
         asked = list(dict.fromkeys(self.columns if columns is None else columns))
         needed = list(dict.fromkeys(asked + (self._condition.columns if self._condition else []))) or self.columns[:1]
         self.require(needed)
@@ -162,7 +163,7 @@ def _open_file(path: Path, reading: Reading, expected: Sequence[str]) -> Part:
         head = next(blocks, b"").decode()
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if suffixes & {".jsonl", ".ndjson", ".json"} or (head.lstrip().startswith('{"') and ".csv" not in suffixes):
-        return open_json_lines(path, reading.encoding)
+        return open_json_lines(path, reading.encoding, expected)
     return open_delimited(path, head, reading, expected)
 
 
@@ -175,12 +176,13 @@ def _refuse_unequal_widths(headerless: list[Part]) -> None:
             )
 
 
-def _in_frames_of(rows: int, frames: Iterable[pl.DataFrame], empty: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _in_frames_of(most: int, frames: Iterable[pl.DataFrame], empty: pl.DataFrame) -> Iterator[pl.DataFrame]:
     waiting, height, any_yielded = [], 0, False
     for frame in frames:
-        if frame.height:
-            waiting.append(frame)
-            height += frame.height
+        if not frame.height:
+            continue
+        waiting.append(frame)
+        height, rows = height + frame.height, min(most, rows_within(_FRAME_BYTES, frame))
         if height >= rows:
             joined = pl.concat(waiting)
             for start in range(0, height - rows + 1, rows):

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from widedeep.data.part import Part, folded, refuse_duplicates
+from widedeep.data.names import folded, refuse_duplicates
+from widedeep.data.part import Part, rows_within
+from widedeep.data.records import Fields, cells_of, regular_columns
 from widedeep.data.values import column_of
 from widedeep.errors import WideDeepError
 
 NAME = "the table"
 WINDOW_CELLS = 1 << 23
+_WINDOW_BYTES, _FIRST_WINDOW = 1 << 25, 1024
 
 
 @contextmanager
-def polars_errors(name: str) -> Iterator[None]:
+def _polars_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, UnicodeError) as error:
@@ -26,7 +28,7 @@ def polars_errors(name: str) -> Iterator[None]:
         raise WideDeepError(f"Cannot read {name}: {reason}") from None
 
 
-def by_place(names: Sequence[str], columns: list[str]) -> pl.Expr:
+def _by_place(names: Sequence[str], columns: list[str]) -> pl.Expr:
     """Select by position, since Polars takes names such as * and ^a$ for patterns."""
     place = {name: i for i, name in enumerate(names)}
     return pl.nth([place[name] for name in columns])
@@ -34,20 +36,21 @@ def by_place(names: Sequence[str], columns: list[str]) -> pl.Expr:
 
 def open_parquet(path: Path) -> Part:
     name = str(path)
-    with polars_errors(f"{name} as Parquet"):
+    with _polars_errors(f"{name} as Parquet"):
         scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
         schema, height = dict(scan.collect_schema()), scan.select(pl.len()).collect().item()
 
     def read(columns: list[str], rows: range = range(height)) -> Iterator[pl.DataFrame]:
-        # Slices, because Polars' own streaming runs ahead of a slow reader without bound.
-        window = max(WINDOW_CELLS // len(columns), 4096)
+        # Slices, because Polars' own streaming runs ahead of a slow reader without bound. Each sizes the next.
+        most = max(WINDOW_CELLS // len(columns), 4096)
         if any(schema[column].is_nested() for column in columns):
-            window = min(window, 1 << 16)
-        with polars_errors(f"{name} as Parquet"):
-            for start in rows[::window]:
-                yield (
-                    scan.slice(start, min(window, rows.stop - start)).select(by_place(list(schema), columns)).collect()
-                )
+            most = min(most, 1 << 16)  # later lists may be longer than the first
+        window = _FIRST_WINDOW
+        with _polars_errors(f"{name} as Parquet"):
+            while taken := rows[:window]:
+                frame = scan.slice(taken.start, len(taken)).select(_by_place(list(schema), columns)).collect()
+                rows, window = rows[window:], min(most, rows_within(_WINDOW_BYTES, frame))
+                yield frame
 
     return Part(name, schema, read, height=height)
 
@@ -55,7 +58,7 @@ def open_parquet(path: Path) -> Part:
 def open_table(data: Any, expected: Sequence[str]) -> Part:
     if isinstance(data, pl.LazyFrame):
         return _open_lazy(data)
-    with polars_errors(NAME):
+    with _polars_errors(NAME):
         frame = _as_polars(data, expected)
     if pl.Object in frame.dtypes:
         frame = frame.with_columns(column_of(each.name, each.to_list()) for each in frame if each.dtype == pl.Object)
@@ -63,12 +66,12 @@ def open_table(data: Any, expected: Sequence[str]) -> Part:
 
 
 def _open_lazy(query: pl.LazyFrame) -> Part:
-    with polars_errors(NAME):
+    with _polars_errors(NAME):
         schema = dict(query.collect_schema())
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-        with polars_errors(NAME):
-            yield from query.select(by_place(list(schema), columns)).collect_batches(maintain_order=True)
+        with _polars_errors(NAME):
+            yield from query.select(_by_place(list(schema), columns)).collect_batches(maintain_order=True)
 
     return Part(NAME, schema, read)
 
@@ -77,7 +80,7 @@ def _as_polars(data: Any, expected: Sequence[str]) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if isinstance(data, list | tuple):
-        return _from_dicts(data)
+        return _from_dicts(data, expected)
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return _from_pandas(data, expected)
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
@@ -97,17 +100,19 @@ class _ArrowStream:
         self.__arrow_c_stream__ = table.__arrow_c_stream__
 
 
-def _from_dicts(rows: Sequence[Any]) -> pl.DataFrame:
+def _from_dicts(rows: Sequence[Any], expected: Sequence[str]) -> pl.DataFrame:
     for i, row in enumerate(rows):
         if not isinstance(row, dict | Mapping):
             raise WideDeepError(f"Row {i} is a {type(row).__name__}. Give a list of dicts, or a list of paths.")
-    keys = dict.fromkeys(chain.from_iterable(rows))
-    if rows and not keys:
-        raise WideDeepError("The rows have no columns: every dict is empty.")
-    if not all(rows):
-        raise WideDeepError(f"Row {list(map(len, rows)).index(0)} is empty. Leave it out, or give it columns.")
-    refuse_duplicates(map(str, keys), "The table")
-    return pl.DataFrame({str(key): column_of(str(key), [row.get(key) for row in rows]) for key in keys})
+        if not row:
+            raise WideDeepError(f"Row {i} is empty. Leave it out, or give it columns.")
+    columns = regular_columns(rows) if rows else {}
+    if columns is None:
+        fields = Fields(rows)
+        fields.refuse_misspelt(expected, rows, "Row", 0)
+        columns = {keys[0]: cells_of(rows, keys) for keys in fields.spellings()}
+    refuse_duplicates(map(str, columns), "The table")
+    return pl.DataFrame({str(key): column_of("", cells) for key, cells in columns.items()})
 
 
 def _from_pandas(frame: Any, expected: Sequence[str]) -> pl.DataFrame:
@@ -124,10 +129,10 @@ def _from_pandas_column(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy(), nan_to_null=True)
     if getattr(dtype, "storage", None) == "pyarrow":
         return pl.Series(_ArrowStream(column.array.__arrow_array__()))
-    if dtype.kind == "M":
-        return pl.Series(column.to_numpy("datetime64[us]"))
-    if dtype.kind == "m":
-        return pl.Series(column.to_numpy("timedelta64[us]"))
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # Int64 and the other masked types
+        return pl.Series(column.to_numpy(dtype.numpy_dtype, na_value=0)).set(pl.Series(column.isna().to_numpy()), None)
+    if dtype.kind in "Mm":
+        return pl.Series(column.to_numpy(f"{dtype.kind}8[us]"))
     if dtype.name == "category":
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         return _from_pandas_column(dtype.categories.to_series()).gather(codes)

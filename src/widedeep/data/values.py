@@ -3,35 +3,43 @@
 import datetime
 import json
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-MISSING_WORDS = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"])
+from widedeep.data.text import column_text, plain, values_text
+from widedeep.errors import WideDeepError
+
 EXACT_IN_FLOAT = 2**53
-SEQUENCES = (list, tuple, set, frozenset, np.ndarray, pl.Series)
-PLAIN_TYPES = {str: pl.String, bool: pl.Boolean, float: pl.Float64, datetime.date: pl.Date}
+_TYPES = {
+    str: pl.String(),
+    bool: pl.Boolean(),
+    float: pl.Float64(),
+    datetime.date: pl.Date(),
+    datetime.datetime: pl.Datetime("us"),
+    datetime.timedelta: pl.Duration("us"),
+}
+_PERIOD = "pandas.period"
 
 
 def column_of(name: str, values: list[Any]) -> pl.Series:
     """A typed column where the values share a type that holds them exactly; else text, or lists of text."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) > 1 or not kinds <= {str, int, float, list}:
-        values = [_plain(value) for value in values]
+        values = list(map(plain, values))
         kinds = set(map(type, values)) - {type(None)}
     if not kinds:
         return pl.Series(name, values, pl.Null)
     if list in kinds:
         return list_column(name, values)
-    if len(kinds) == 1 and (dtype := PLAIN_TYPES.get(next(iter(kinds)))):
+    if len(kinds) == 1 and (dtype := _TYPES.get(next(iter(kinds)))):
         column = pl.Series(name, values, dtype)
         return column.fill_nan(None) if dtype == pl.Float64 else column
-    if kinds == {datetime.datetime}:
-        return pl.Series(name, values, pl.Datetime("us"))
-    if kinds == {datetime.timedelta}:
-        return pl.Series(name, values, pl.Duration("us"))
+    if kinds == {Decimal} and _fit_one_decimal([value for value in values if value is not None]):
+        return pl.Series(name, values)
     if kinds <= {int, float}:
         whole = [value for value in values if type(value) is int]
         largest = max(max(whole), -min(whole))
@@ -39,21 +47,23 @@ def column_of(name: str, values: list[Any]) -> pl.Series:
             return pl.Series(name, values, pl.Int64)
         if largest <= EXACT_IN_FLOAT:
             return pl.Series(name, values, pl.Float64)
-    return text_column(name, values)
+    return values_text(values).alias(name)
 
 
-def text_column(name: str, values: list[Any]) -> pl.Series:
-    texts = [str(each) if type(each) in (str, int) else None if each is None else _text(each) for each in values]
-    return pl.Series(name, texts, pl.String)
+def _fit_one_decimal(values: list[Decimal]) -> bool:
+    """Whether they have one scale, as a database's column does, and so keep their spelling in Polars' 38 digits."""
+    first = values[0]
+    alike = first.is_finite() and all(value.same_quantum(first) and value.adjusted() < 20 for value in values)
+    return alike and -18 <= int(first.as_tuple().exponent) <= 0
 
 
 def list_column(name: str, values: list[Any], *, as_text: bool = False) -> pl.Series:
     """A column of lists, in which a lone value is a list of one."""
     lists = [value if type(value) is list else [] if value is None or value == "" else [value] for value in values]
     flat = list(chain.from_iterable(lists))
-    items = text_column(name, flat) if as_text else column_of(name, flat)
+    items = values_text(flat) if as_text else column_of(name, flat)
     if items.dtype.is_nested() or items.dtype == pl.Null:
-        items = text_column(name, flat)
+        items = values_text(flat)
     # Polars builds lists from Python one Series at a time; grouping the flat items is far quicker.
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     owners = pl.Series(np.repeat(np.arange(len(lists)), lengths)).set_sorted()
@@ -63,57 +73,13 @@ def list_column(name: str, values: list[Any], *, as_text: bool = False) -> pl.Se
     return choices.gather(np.where(lengths > 0, np.cumsum(lengths > 0) + 1, is_present)).alias(name)
 
 
-def _plain(value: Any) -> Any:
-    """Python's own form of a value, with every kind of "missing" as None and times in UTC."""
-    if type(value) in (str, int):
-        return value
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]")
-    if isinstance(value, np.timedelta64):
-        value = value.astype("timedelta64[us]")
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
-        value = value.item()
-    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value):
-        return None
-    if isinstance(value, SEQUENCES):
-        return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
-    if isinstance(value, datetime.timedelta):
-        return datetime.timedelta(value.days, value.seconds, value.microseconds)
-    if isinstance(value, datetime.datetime):
-        value = value.astimezone(datetime.UTC) if value.tzinfo else value
-        return datetime.datetime.combine(value.date(), value.time())
-    return value
-
-
-def _text(value: Any) -> str | None:
-    value = _plain(value)
-    if value is None:
-        return None
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**64:
-        return str(int(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return str.__str__(value) if isinstance(value, str) else str(value)
-
-
-def as_text(column: pl.Series) -> pl.Series:
-    """A column of single values as text, in which 1024.0 is the same as 1024."""
-    if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return text_column(column.name, column.to_list())
-    return column.cast(pl.String)
-
-
 def common_type(dtypes: Sequence[pl.DataType], integers: Iterable[pl.Series]) -> pl.DataType | None:
     """A type that holds all of these, if there is one. `integers`, their values, are read only if they decide it."""
-    dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
+    dtypes = [dtype for dtype in dict.fromkeys(map(_plain_type, dtypes)) if dtype != pl.Null] or [pl.Null()]
     if len(dtypes) == 1:
         return dtypes[0]
     if all(isinstance(dtype, pl.List | pl.Array) for dtype in dtypes):
-        inner = [dtype.inner for dtype in dtypes]  # type: ignore[attr-defined]
+        inner = [dtype.inner for dtype in dtypes]
         could_be_any = [pl.Series([EXACT_IN_FLOAT]) for dtype in inner if dtype.is_integer()]
         return pl.List(item_type) if (item_type := common_type(inner, could_be_any)) else None
     if any(dtype.is_nested() for dtype in dtypes):
@@ -131,6 +97,29 @@ def common_type(dtypes: Sequence[pl.DataType], integers: Iterable[pl.Series]) ->
 
 def convert(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     """The column in the type that `common_type` chose."""
+    if isinstance(column.dtype, pl.BaseExtension):
+        column = _periods_as_text(column) if column.dtype.ext_name() == _PERIOD else column.ext.storage()
     if column.dtype == dtype:
         return column
-    return as_text(column) if dtype == pl.String else column.cast(dtype)
+    return column_text(column) if dtype == pl.String else column.cast(dtype)
+
+
+def _plain_type(dtype: pl.DataType) -> Any:
+    """The type that an Arrow extension is read as."""
+    if not isinstance(dtype, pl.BaseExtension):
+        return dtype
+    return pl.String() if dtype.ext_name() == _PERIOD else dtype.ext_storage()
+
+
+def _periods_as_text(column: Any) -> pl.Series:
+    """Arrow and Parquet hold a pandas period as a count from 1970, which only pandas can spell."""
+    try:
+        from pandas import PeriodIndex
+    except ModuleNotFoundError:
+        raise WideDeepError(
+            f"Column {column.name!r} holds pandas periods. Install pandas, or save it as text."
+        ) from None
+    counts, frequency = column.ext.storage(), json.loads(column.dtype.ext_metadata())["freq"]
+    distinct = counts.drop_nulls().unique()
+    texts = PeriodIndex.from_ordinals(distinct.to_numpy(), freq=frequency).map(str).tolist()
+    return pl.Series(counts.replace_strict(distinct, texts, default=None, return_dtype=pl.String))

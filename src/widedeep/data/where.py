@@ -14,8 +14,8 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 
-from widedeep.data.part import folded
-from widedeep.data.values import MISSING_WORDS, as_text
+from widedeep.data.names import folded
+from widedeep.data.text import MISSING_WORDS, column_text, composed, composed_column
 from widedeep.errors import WideDeepError
 
 Operations = dict[type, Callable[[Any, Any], Any]]
@@ -46,7 +46,7 @@ class Condition:
             raise WideDeepError(f"In `where`, {date[0]} would be a subtraction. Put a date in quotes: '{date[0]}'.")
         try:
             # In brackets, a statement is a syntax error and a name such as `show` is a column.
-            parsed: list[Any] = sqlglot.parse(f"({text}\n)", read="duckdb")
+            parsed: list[Any] = sqlglot.parse(f"({composed(text)}\n)", read="duckdb")
             [tree] = parsed
         except (sqlglot.errors.SqlglotError, ValueError, RecursionError):
             raise WideDeepError(
@@ -156,7 +156,7 @@ class _Rows:
                 column = self.columns[_column_name(node)]
                 if column.dtype.is_nested() and not lists:
                     raise WideDeepError(f"`where` cannot compare {column.name!r}, which holds lists in {self.place}.")
-                return _trimmed(as_text(column)).replace(["", "[]"], None)
+                return _trimmed(composed_column(column_text(column))).replace(["", "[]"], None)
             case exp.Cast() if _kind(node) == "time" and node.this.is_string:
                 return self.text(node.this)
             case exp.Neg() if node.is_number:
@@ -164,7 +164,7 @@ class _Rows:
             case exp.Null():
                 raise WideDeepError("In `where`, write IS NULL or IS NOT NULL: a comparison with NULL picks no rows.")
         if _kind(node) == "number":
-            return as_text(self.number(node))
+            return column_text(self.number(node))
         raise WideDeepError(f"`where` cannot use {node.sql()}. It takes {SUPPORTED}.")
 
     def number(self, node: Any, *, strict: bool = True) -> pl.Series:

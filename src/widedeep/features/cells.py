@@ -1,20 +1,21 @@
 """A column of raw values, from a frame or from a request, and its values as text."""
 
-import datetime as dt
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from reprlib import repr as short_repr
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 import polars as pl
 
-from widedeep.errors import WideDeepError, near_match
+from widedeep.data.names import folded
+from widedeep.data.text import column_text, string_column, value_text
+from widedeep.errors import WideDeepError, first_few, near_match
 
 Cells = pl.Series | list[Any]
 """A request's column is a plain list, since one call into Polars costs as much as scoring a small request."""
+
+_COLLECTIONS = (list, tuple, set, frozenset, dict, np.ndarray, pl.Series)
 
 
 class BadCell(WideDeepError):
@@ -33,15 +34,15 @@ def naming(column: str) -> Iterator[None]:
 
 
 def match_columns(wanted: Collection[str], present: Iterable[Any]) -> dict[str, str]:
-    """Each wanted column that is present, with its name there, which may differ in letter case and outer spaces."""
+    """Each wanted column that is present, with its name there, which may differ as `folded` allows."""
     names = set(present)
     found = {column: column for column in wanted if column in names}
     if len(found) < len(wanted):
         spare = sorted(name for name in names.difference(found) if isinstance(name, str))
-        folded = {name.strip().casefold(): name for name in spare}
-        for column in wanted:
-            if column not in found and column.strip().casefold() in folded:
-                found[column] = folded[column.strip().casefold()]
+        spelling = {folded(name): name for name in spare}
+        for column in wanted if spare else ():
+            if column not in found and folded(column) in spelling:
+                found[column] = spelling[folded(column)]
     return found
 
 
@@ -52,55 +53,27 @@ def find_column(frame: pl.DataFrame, column: str) -> pl.Series | None:
 
 def missing_column(column: str, present: Iterable[Any], purpose: str) -> WideDeepError:
     names = [str(name) for name in present]
-    shown = ", ".join(short_repr(name) for name in names[:12]) + (", ..." if len(names) > 12 else "")
-    hint = near_match(column, names) or f" It has: {shown or 'no columns'}."
+    hint = near_match(column, names) or f" It has: {first_few(list(map(short_repr, names)), 12) or 'no columns'}."
     return WideDeepError(f"The data has no column {column!r}, which {purpose}.{hint}")
 
 
-def is_null(value: Any) -> bool:
-    """None, NaN, or one of pandas' missing values."""
-    if isinstance(value, float | np.floating):
-        return bool(value != value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
-
-
 def cell_text(value: Any) -> str:
-    """One value as text; empty if it is missing. A whole float is written as an integer."""
-    if isinstance(value, str):
+    """One value as text; empty if it is missing."""
+    if type(value) is str:
         return value
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, int | np.integer):
-        if isinstance(value, np.timedelta64):  # which NumPy counts as an integer
-            return cell_text(value / np.timedelta64(1, "s"))
-        return str(value) if -(2**63) <= value < 2**63 else format(Decimal(int(value)), "f")
-    if is_null(value):
+    if value is None:
         return ""
-    if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() and abs(float(value)) < 2**63 else str(value)
-    if isinstance(value, np.datetime64):
-        return cell_text(value.astype("datetime64[us]").item())
-    if isinstance(value, dt.timedelta):
-        return cell_text(value.total_seconds())
-    if isinstance(value, Decimal):
-        return format(value, "f") if abs(value.adjusted()) < 100 else str(value)
-    if isinstance(value, dt.date | dt.time | UUID):
-        return str(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    raise BadCell(f"holds a {type(value).__name__} where a single value belongs. Send text, a number or null.")
+    kind: Any = type(value)
+    if issubclass(kind, _COLLECTIONS) or kind.__repr__ is object.__repr__:  # which shows only an address
+        raise BadCell(f"holds a {kind.__name__} where a single value belongs. Send text, a number or null.")
+    return value_text(value) or ""
 
 
 def as_text(cells: Cells) -> pl.Series:
-    """The values as a String series, spelled as `cell_text` spells them. Missing values are null or empty."""
-    if isinstance(cells, pl.Series):
-        dtype = cells.dtype
-        if dtype == pl.String:
-            return cells
-        if dtype.is_integer() or dtype in (pl.Boolean, pl.Categorical, pl.Enum, pl.Null, pl.Decimal, pl.Date):
-            return cells.cast(pl.String)
-        cells = list(cells.to_numpy()) if dtype == pl.Float32 else cells.to_list()
-    return pl.Series([cell_text(value).encode(errors="replace") for value in cells], dtype=pl.Binary).cast(pl.String)
+    """The values as a String series. Missing values are null or empty."""
+    if isinstance(cells, pl.Series) and not cells.dtype.is_nested():
+        return column_text(cells)
+    return string_column(list(map(cell_text, cells if isinstance(cells, list) else cells.to_list())))
 
 
 def trimmed(cells: Cells) -> pl.Series:

@@ -9,20 +9,7 @@ from widedeep.batch import Doubles
 SMALLEST_HASH = 1e15
 
 _ID_WORDS = {
-    "id",
-    "ids",
-    "uid",
-    "uuid",
-    "guid",
-    "hash",
-    "key",
-    "code",
-    "no",
-    "sku",
-    "isbn",
-    "zip",
-    "zipcode",
-    "postcode",
+    *("id", "ids", "uid", "uuid", "guid", "hash", "key", "code", "no", "sku", "isbn", "zip", "zipcode", "postcode"),
 }
 _ENTITIES = (
     "user|item|customer|client|member|account|product|article|movie|song|video|ad|app|site|shop|store|seller|merchant"

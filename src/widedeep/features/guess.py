@@ -8,10 +8,11 @@ import polars as pl
 from msgspec.structs import replace
 
 from widedeep.batch import Doubles
+from widedeep.data.text import MISSING_WORDS
 from widedeep.features import clues
 from widedeep.features.cells import BadCell, as_text, trimmed
 from widedeep.features.lists import BRACKETED, split
-from widedeep.features.numbers import MISSING_WORDS, marks_of, plain_numbers, read_numbers, readings_of
+from widedeep.features.numbers import marks_of, plain_numbers, read_numbers, readings_of
 from widedeep.features.schema import Feature, TimeSpelling
 from widedeep.features.times import DAY, EARLIEST_EPOCH, are_times, read_times, spelling_of
 

@@ -1,4 +1,4 @@
-"""The stable 64-bit key of a value. One id has one key, as an integer, a whole float or text."""
+"""The stable 64-bit key of a value. One id has one key, as an integer, a whole float or text in any Unicode form."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from widedeep.batch import Indices, Keys
+from widedeep.data.text import composed, composed_column, is_composed
 from widedeep.features.cells import Cells, as_text, cell_text
 from widedeep.features.key_kernels import MISSING, key_integers, key_texts
 
@@ -29,10 +30,7 @@ def text_keys(values: Cells) -> Keys:
         return np.where(values.is_null().to_numpy(), MISSING, integer_keys(values.fill_null(0).to_numpy()))
     if values.dtype.is_float():
         return _float_keys(values.to_numpy())
-    text = as_text(values)
-    if text.has_nulls():
-        text = text.fill_null("")
-    return _joined_keys(text.str.join("\0").cast(pl.Binary).item(), text)
+    return _string_keys(as_text(values))
 
 
 def integer_keys(values: Indices) -> Keys:
@@ -42,11 +40,12 @@ def integer_keys(values: Indices) -> Keys:
 
 
 def canonical_texts(values: Cells) -> pl.Series:
-    """One spelling for each key: trimmed, "1024" for "1024.0", "true" for "TRUE", and null for a missing value."""
+    """One spelling for each key: trimmed, in NFC, "1024" for "1024.0", "true" for "TRUE", null if missing."""
     if isinstance(values, pl.Series) and values.dtype.is_integer():
         return as_text(values).alias("text")
     # Worked out ahead, since Polars would repeat it for each branch below.
-    trimmed = as_text(values).str.strip_chars(_BLANKS).str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
+    trimmed = composed_column(as_text(values)).str.strip_chars(_BLANKS)
+    trimmed = trimmed.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", "$1")
     text = pl.first()
     respelled = (
         pl.when(text.is_in(["", "NaN", "nan"]))
@@ -58,6 +57,20 @@ def canonical_texts(values: Cells) -> pl.Series:
     return trimmed.to_frame().select(respelled.alias("text")).to_series()
 
 
+def _string_keys(text: pl.Series) -> Keys:
+    text = text.fill_null("") if text.has_nulls() else text
+    joined = text.str.join("\0").cast(pl.Binary).item()
+    keys = _joined_keys(joined, text)
+    if joined.isascii():
+        return keys
+    # Checking a value's form costs more than keying it, so only the distinct ones are checked.
+    firsts = pl.Series(keys).arg_unique().to_numpy()
+    distinct = text.gather(firsts)
+    if is_composed(distinct):
+        return keys
+    return pl.Series(keys).replace_strict(keys[firsts], _list_keys(distinct.to_list())).to_numpy(writable=True)
+
+
 def _list_keys(values: list[Any]) -> Keys:
     try:
         joined = "\0".join(values)
@@ -67,14 +80,14 @@ def _list_keys(values: list[Any]) -> Keys:
                 return integer_keys(np.fromiter(values, np.int64, len(values)))
         values = [value if type(value) is str else cell_text(value) for value in values]
         joined = "\0".join(values)
-    return _joined_keys(joined.encode(errors="replace"), values)
+    return _joined_keys(composed(joined).encode(errors="replace"), values)
 
 
 def _joined_keys(joined: bytes, texts: Cells) -> Keys:
     keys = np.empty(len(texts), np.uint64)
     if not key_texts(np.frombuffer(joined, np.uint8), keys):
         # Some value contains NUL: give it the two-byte spelling that valid UTF-8 never uses.
-        escaped = (text.encode(errors="replace").replace(b"\0", b"\xc0\x80") for text in texts)
+        escaped = (composed(text).encode(errors="replace").replace(b"\0", b"\xc0\x80") for text in texts)
         key_texts(np.frombuffer(b"\0".join(escaped), np.uint8), keys)
     return keys
 

@@ -69,8 +69,8 @@ def split_feature(feature: Feature, cells: Cells) -> tuple[Indices, Cells]:
 
 def split(cells: Cells, separator: str) -> tuple[Indices, Cells]:
     """Each cell's number of items, and all the items. A cell is a list, delimited text or a single value."""
-    if isinstance(cells, list) or cells.dtype == pl.Object:
-        lists = [_split_cell(cell, separator) for cell in cells]
+    if isinstance(cells, list):
+        lists = [cell if type(cell) is list else _split_cell(cell, separator) for cell in cells]
         return _checked(np.fromiter(map(len, lists), np.int64, len(lists))), list(chain.from_iterable(lists))
     if cells.dtype == pl.Array:
         cells = cells.arr.to_list()

@@ -9,12 +9,9 @@ import polars as pl
 from msgspec.structs import replace
 
 from widedeep.batch import Doubles
+from widedeep.data.text import MISSING_WORDS
 from widedeep.features.cells import BadCell, Cells, as_text
-from widedeep.features.schema import Decimal, Marks
-
-MISSING_WORDS = frozenset(
-    ["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "missing", "unknown"]
-)
+from widedeep.features.schema import DecimalMark, Marks
 
 PLAIN = Marks()
 
@@ -56,8 +53,6 @@ class Readings(NamedTuple):
 
 def read_numbers(cells: Cells, marks: Marks = PLAIN, way_out: str = "Correct it or leave it empty.") -> Doubles:
     """The values as floats, NaN where missing or infinite. `marks` is the training data's spelling."""
-    if isinstance(cells, pl.Series) and cells.dtype == pl.Object:
-        cells = cells.to_list()
     if isinstance(cells, list):
         values = _list_numbers(cells, marks, way_out)
     elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
@@ -83,12 +78,31 @@ def marks_of(cells: pl.Series) -> Marks:
     return replace(read.marks or Marks(), percent=bool(2 * read.percent.sum() > (~read.missing).sum()))
 
 
-def decimals_shown(columns: Iterable[pl.Series], usual: Decimal = ".") -> set[Decimal]:
+def decimals_shown(columns: Iterable[pl.Series], usual: DecimalMark = ".") -> set[DecimalMark]:
     """The decimal marks that the first cells of these columns of text prove. Plain numbers prove nothing new."""
     heads = [text.head(_EVIDENCE_CELLS) for text in columns]
     if usual == "." and not any(text.str.contains(",", literal=True).any() for text in heads):
         return set()
     return {marks.decimal for text in heads if (marks := readings_of(text).marks)}
+
+
+def fits_both_marks(cells: pl.Series) -> bool:
+    """Whether the column holds numbers such as 1,234, and none that shows which mark is the decimal one."""
+    if cells.dtype != pl.String or not cells.str.contains("[0-9][.,][0-9]{3}(?:[^0-9]|$)").any():
+        return False
+    return readings_of(cells.head(_EVIDENCE_CELLS)).marks is None
+
+
+def decimal_among(columns: Iterable[pl.Series]) -> DecimalMark | None:
+    """The one decimal mark that a table shows in its columns of numbers written as text."""
+    readings = (readings_of(column.head(_EVIDENCE_CELLS)) for column in columns if column.dtype == pl.String)
+    shown = {marks.decimal for read in readings if (marks := read.marks) and not read.unreadable.any()}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def settled(marks: Marks, decimal: DecimalMark | None) -> Marks:
+    """The marks, once a table's other columns have shown its decimal mark. The other is then a thousands mark."""
+    return marks if decimal is None else replace(marks, decimal=decimal, thousands=True)
 
 
 def plain_numbers(text: pl.Series) -> Doubles | None:

@@ -1,31 +1,29 @@
 """From raw rows, as a frame or as a request's dicts, to `Keyed` arrays."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
-from widedeep.batch import Doubles, Indices, Keyed, spans_of
+from widedeep.batch import Indices, Keyed, spans_of
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import BadCell, Cells, as_text, match_columns, missing_column, naming
+from widedeep.features.columns import Columns
 from widedeep.features.keys import MISSING, canonical_texts, text_keys
-from widedeep.features.lists import Items, read_list, read_vectors, split_feature
-from widedeep.features.numbers import decimals_shown, python_numbers, read_numbers
+from widedeep.features.lists import Items, split_feature
+from widedeep.features.numbers import python_numbers
 from widedeep.features.rows import Row, transpose, unread_row
-from widedeep.features.schema import Decimal, Feature, Marks, Schema
+from widedeep.features.schema import Feature, Schema
 from widedeep.features.side_tables import SideTable, shared_columns
-from widedeep.features.times import part_keys, part_of, read_times
+from widedeep.features.times import part_of
 
 __all__ = ["Parser", "Row"]
 
 Placed = list[tuple[int, Feature]]
 """Features, each with its place among those of its kind."""
-
-_NOT_A_NUMBER = "Correct it, leave it empty, or train with the column named in `categorical`."
 
 
 class _Group(NamedTuple):
@@ -64,78 +62,6 @@ class _Plan(NamedTuple):
     constant: frozenset[str]  # the features that read nothing from the rows
 
 
-class _Columns:
-    """One call's columns, joined to the side tables. A column has a cell for each row, or one that all rows share."""
-
-    def __init__(
-        self,
-        names: dict[str, str],
-        sent: Mapping[str, Cells],
-        tables: dict[str, SideTable],
-        numbers: Sequence[Feature] = (),
-    ) -> None:
-        self._names, self._sent, self._tables, self._numbers = names, sent, tables, numbers
-        self._table_rows: dict[str, Indices] = {}
-        self._seconds: dict[str, Doubles] = {}
-
-    def read(self, feature: Feature) -> np.ndarray | Items:
-        try:
-            if feature.part:
-                return (part_of if feature.kind == "number" else part_keys)(self.seconds(feature), feature.part)
-            cells = self.cells(feature.column)
-            if feature.kind == "category":
-                return text_keys(cells)
-            if feature.kind == "number":
-                return read_numbers(cells, self._marks(feature), _NOT_A_NUMBER)
-            if feature.kind == "vector":
-                return read_vectors(feature, cells)
-            if feature.weights is None:
-                return read_list(feature, cells)
-            return read_list(feature, *_same_length(cells, self.cells(feature.weights)))
-        except BadCell as error:
-            raise error.about(feature.column) from None
-
-    def _marks(self, feature: Feature) -> Marks:
-        if feature.column in self._tables or self._decimal is None:
-            return feature.marks
-        return replace(feature.marks, decimal=self._decimal, thousands=True)
-
-    @cached_property
-    def _decimal(self) -> Decimal | None:
-        """The one decimal mark that the sent numbers show, unless the training data itself mixed the two."""
-        own = [feature for feature in self._numbers if feature.column not in self._tables]
-        written = [
-            cells if isinstance(cells, pl.Series) else as_text([cell for cell in cells if isinstance(cell, str)])
-            for cells in (self.cells(feature.column) for feature in own)
-            if (cells.dtype == pl.String if isinstance(cells, pl.Series) else str in map(type, cells))
-        ]
-        if len(written) < 2 or len(usual := {feature.marks.decimal for feature in own}) > 1:
-            return None
-        shown = decimals_shown(written, usual.pop())
-        return shown.pop() if len(shown) == 1 else None
-
-    def seconds(self, feature: Feature) -> Doubles:
-        if feature.column not in self._seconds:
-            self._seconds[feature.column] = read_times(self.cells(feature.column), feature.times)
-        return self._seconds[feature.column]
-
-    def cells(self, column: str) -> Cells:
-        sent = self._sent[self._names[column]] if column in self._names else None
-        if column not in self._tables:
-            return [None] if sent is None else sent
-        rows = self.table_rows(column)
-        if sent is not None and len(sent) != len(rows):
-            sent, repeated = _same_length(sent, rows.tolist())
-            rows = np.array(repeated, np.int64)
-        return self._tables[column].values(column, rows, sent)
-
-    def table_rows(self, column: str) -> Indices:
-        table = self._tables[column]
-        if table.key not in self._table_rows:
-            self._table_rows[table.key] = table.rows_of(self.cells(table.key))
-        return self._table_rows[table.key]
-
-
 class Parser:
     """Reads rows with a model's roles. Many threads may use one parser at once.
 
@@ -170,12 +96,6 @@ class Parser:
     def __reduce__(self) -> tuple[type, tuple[Schema, tuple[SideTable, ...]]]:
         return Parser, (self.schema, self.side_tables)
 
-    def absent(self, columns: Iterable[str]) -> list[Feature]:
-        """The `training_only` features that rows with these columns lack."""
-        optional = [feature for feature in self.schema.features if feature.training_only]
-        names = match_columns(self._wanted, columns) if optional else {}
-        return [f for f in optional if f.column not in names and self._source(f.column) not in names]
-
     def frame(self, frame: pl.DataFrame) -> Keyed:
         return self.request(frame, None)[0]
 
@@ -199,7 +119,7 @@ class Parser:
 
     def texts(self, frame: pl.DataFrame, feature: Feature, positions: Indices) -> pl.Series:
         """The canonical text of a category's rows, or of a list's items counted in row order. Null is MISSING."""
-        columns = _Columns(self._plan(tuple(frame.columns), (), True).names, frame.to_dict(), self._tables)
+        columns = Columns(self._plan(tuple(frame.columns), (), True).names, frame.to_dict(), self._tables)
         cells: Cells
         with naming(feature.column):
             if feature.part:
@@ -221,7 +141,7 @@ class Parser:
     def _read_table(self, table: SideTable) -> dict[str, np.ndarray | Items]:
         """The features that the table supplies, parsed once so that each call only gathers them."""
         names = {column: column for column in table.columns}
-        columns = _Columns(names, table.padded.to_dict(), {})
+        columns = Columns(names, table.padded.to_dict(), {})
         return {f.name: columns.read(f) for f in self.schema.features if all(column in names for column in f.columns)}
 
     def _make_plan(self, own: tuple[str, ...], shared: tuple[str, ...], is_frame: bool) -> _Plan:
@@ -258,7 +178,7 @@ class Parser:
         if plan.numbers.names and not plan.numbers.fill(values, sent, python_numbers):
             rest = rest + plan.numbers.features
 
-        columns = _Columns(plan.names, sent, self._tables, self._numbers)
+        columns = Columns(plan.names, sent, self._tables, self._numbers)
         items, weights, start = [np.empty(0, np.uint64)], [np.empty(0, np.float32)], 0
         for place, feature in rest:
             read = self._read(feature, plan, columns)
@@ -273,7 +193,7 @@ class Parser:
                 (keys if feature.kind == "category" else values)[place] = read
         return Keyed(keys, spans, np.concatenate(items), np.concatenate(weights), values, vectors)
 
-    def _read(self, feature: Feature, plan: _Plan, columns: _Columns) -> np.ndarray | Items:
+    def _read(self, feature: Feature, plan: _Plan, columns: Columns) -> np.ndarray | Items:
         stored = self._stored.get(feature.name)
         if stored is None or not plan.names.keys().isdisjoint(feature.columns):
             return columns.read(feature)
@@ -285,10 +205,3 @@ def _group(features: Placed, names: dict[str, str], in_rows: Collection[str]) ->
     own = {place: names[f.column] for place, f in features if names[f.column] in in_rows}
     shared = {place: names[f.column] for place, f in features if place not in own}
     return _Group(features, [*own.values(), *shared.values()], np.array([*own], int), np.array([*shared], int))
-
-
-def _same_length(first: Cells, second: Cells) -> tuple[Cells, Cells]:
-    """The two columns, with a single shared cell repeated to match the other."""
-    if len(first) == len(second):
-        return first, second
-    return ([first[0]] * len(second), second) if len(first) == 1 else (first, [second[0]] * len(first))

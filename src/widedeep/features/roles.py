@@ -30,58 +30,73 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
             f"The data has {sample.width:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Drop some, or pack many numbers into one column of vectors."
         )
-    named = _named_columns(options)
+    named = named_columns(options)
     spelled = _spell_as_options(sample.columns, named)
     given = _given_roles(named)
-    used = {name for option in _USING_OPTIONS for name in named[option]}
     features: list[Feature] = []
     dropped: dict[str, str] = {}
     texts: dict[str, pl.Series] = {}
-    times = None
+    times, fed = None, _fed_names(options, named)
     for original in sample.head(SAMPLE_ROWS):
         name = spelled.get(original.name, original.name)
-        cells = original if name == original.name else original.alias(name)
-        option = given.get(name)
+        cells, option = original.alias(name), given.get(name)
         with naming(name):
-            if name == options.time:
-                times = spelling_of(cells)
+            own_times = spelling_of(cells) if name == options.time else None
+            times = times or own_times
+            if cells.dtype == pl.String:
+                texts[name] = cells
             if option in _NOT_FEATURES:
                 continue
+            if fed is not None and fed.isdisjoint((name, f"{name}.hour", f"{name}.weekday")):
+                dropped[name] = "in neither `wide` nor `deep`"
+                continue
             is_typed = typed if isinstance(typed, bool) else original.name in typed
-            role = _role(cells, option, options, is_typed, times if name == options.time else None)
-        # Users may repeat only after the sample, as they do in a file of daily snapshots.
-        may_repeat = sample.height >= SAMPLE_ROWS and clues.named_after_entity(name)
-        if role == ROW_ID and (name in used or may_repeat):
-            role = [category(cells)]
-        elif role == RAGGED and name in used:
-            role = _role(cells, "lists", options, is_typed, None)
-        elif name in named["shared"] and option is None and isinstance(role, list) and role == [number(cells)]:
-            with naming(name):
-                if (read_numbers(cells, role[0].marks) % 1 > 0).any():
-                    raise BadCell("holds fractions, and `shared` is for ids. Remove it, or name it in `categorical`.")
-            role = [category(cells)]
-        elif (
-            option is None and options.scaling == "none" and isinstance(role, list) and role and role[-1].part == "year"
-        ):
-            role, dropped[f"{name}'s date"] = role[:-1], "too large unscaled; `numeric` keeps it"
-        if cells.dtype == pl.String:
-            texts[name] = cells
+            role = _role(cells, option, options, is_typed, own_times)
+            if option is None:
+                role = _as_used(role, cells, options, named)
         if isinstance(role, str):
             dropped[name] = role
-        else:
-            held = options.training_only
-            features += [replace(f, training_only=True) if name in held or f.name in held else f for f in role]
-    schema = Schema(_share_marks(features, texts), dropped, times)
+            continue
+        if option is None and options.scaling == "none" and role and role[-1].part == "year":
+            role, dropped[f"{name}'s date"] = role[:-1], "too large unscaled; `numeric` keeps it"
+        held = options.training_only
+        features += [replace(f, training_only=True) if name in held or f.name in held else f for f in role]
+    targets = [texts[name] for name in named["label"] + named["weight"] if name in texts]
+    schema = Schema(_share_marks(features, texts, targets), dropped, times)
     _check(schema, named, [spelled.get(name, name) for name in sample.columns])
     return schema
 
 
-def _share_marks(features: list[Feature], texts: dict[str, pl.Series]) -> list[Feature]:
+def _fed_names(options: Options, named: dict[str, list[str]]) -> set[str] | None:
+    """The columns and features that the model uses, or None if a part takes them all."""
+    parts = ("wide", "deep") if options.parts == "both" else (options.parts,)
+    if any(getattr(options, part) is None for part in parts):
+        return None
+    return {name for option in (*_USING_OPTIONS, "user", "item") for name in named[option]}
+
+
+def _as_used(role: Role, cells: pl.Series, options: Options, named: dict[str, list[str]]) -> Role:
+    """A guessed role, corrected by what the options do with the column."""
+    is_used = any(cells.name in named[option] for option in _USING_OPTIONS)
+    # Users may repeat only after the sample, as they do in a file of daily snapshots.
+    may_repeat = len(cells) >= SAMPLE_ROWS and clues.named_after_entity(cells.name)
+    if role == ROW_ID and (is_used or may_repeat):
+        return [category(cells)]
+    if role == RAGGED and is_used:
+        return _role(cells, "lists", options, True, None)
+    if cells.name in named["shared"] and role == [as_number := number(cells)]:
+        if (read_numbers(cells, as_number.marks) % 1 > 0).any():
+            raise BadCell("holds fractions, and `shared` is for ids. Remove it, or name it in `categorical`.")
+        return [category(cells)]
+    return role
+
+
+def _share_marks(features: list[Feature], texts: dict[str, pl.Series], targets: list[pl.Series]) -> list[Feature]:
     """A column whose numbers fit either decimal mark, as 2.911 does, takes the one that the other columns show."""
     written = {f.name: texts[f.column] for f in features if f.kind == "number" and not f.part and f.column in texts}
-    shown = decimals_shown(written.values())
+    shown = decimals_shown([*written.values(), *targets])
 
-    def settled(feature: Feature) -> Feature:
+    def with_shared(feature: Feature) -> Feature:
         if (read := readings_of(written[feature.name])).marks:
             return feature
         if len(shown) == 1:
@@ -95,10 +110,10 @@ def _share_marks(features: list[Feature], texts: dict[str, pl.Series]) -> list[F
             )
         return feature
 
-    return [settled(feature) if shown and feature.name in written else feature for feature in features]
+    return [with_shared(feature) if shown and feature.name in written else feature for feature in features]
 
 
-def _named_columns(options: Options) -> dict[str, list[str]]:
+def named_columns(options: Options) -> dict[str, list[str]]:
     """The column names in each option."""
     named = {
         option: list(getattr(options, option) or ())
@@ -170,7 +185,7 @@ def _role(cells: pl.Series, option: str | None, options: Options, typed: bool, t
 
 
 def _separator(cells: pl.Series, options: Options) -> str:
-    if options.lists.get(cells.name) or cells.dtype != pl.String:
+    if cells.name in options.lists or cells.dtype != pl.String:
         return options.lists.get(cells.name, "")
     return clues.separator_of(cells.drop_nulls().head(1024).to_list() or [""]) or "|"
 

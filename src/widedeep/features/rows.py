@@ -1,17 +1,15 @@
 """A request's rows as columns. Each row's keys are matched on their own, whatever its neighbours hold."""
 
 from collections.abc import Collection, Mapping, Sequence
-from difflib import get_close_matches
 from itertools import chain, islice
-from operator import itemgetter
 from typing import Any
 
+from widedeep.data.records import Fields, regular_columns
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features.cells import match_columns
 
 Row = Mapping[str, Any]
 _Matches = dict[tuple[str, ...], dict[str, str]]  # for each set of keys, what `match_columns` gives
-_STRANGERS_CHECKED = 32  # each row may bring names of its own
 
 
 def transpose(
@@ -20,14 +18,8 @@ def transpose(
     """The rows' columns. A row that lacks one takes the context's value, or else null."""
     if len(rows) <= 1:
         return {name: [value] for name, value in rows[0].items()} if len(rows) else {name: [] for name in wanted}
-    names = list(rows[0].keys())
-    if names and sum(map(len, rows)) == len(rows) * len(names):
-        try:
-            picked = map(itemgetter(*names), rows)
-            cells = list(chain.from_iterable(picked) if len(names) > 1 else picked)
-            return {name: cells[place :: len(names)] for place, name in enumerate(names)}
-        except KeyError:
-            pass
+    if (regular := regular_columns(rows)) is not None:
+        return regular
     shapes = [tuple(row.keys()) for row in rows]
     matches = {shape: match_columns(wanted, shape) for shape in dict.fromkeys(shapes)}
     shared = {column: context[name] for column, name in match_columns(wanted, context).items()}
@@ -35,7 +27,7 @@ def transpose(
     sent = dict.fromkeys(chain.from_iterable(matches.values()))
     if all(column in sent or column in shared for column in required):  # or else the caller names what is absent
         _refuse_unread(shapes, matches, wanted, all(column in shared for column in required))
-        _refuse_misspelt(shapes, matches, sent)
+        Fields(list(matches)).refuse_misspelt(wanted, shapes, "Row", 0)
     found = [matches[shape] for shape in shapes]
     for column in sent:
         columns[column] = [
@@ -57,19 +49,3 @@ def _refuse_unread(
     for shape, found in matches.items():
         if not found and (shape or not may_be_empty):
             raise unread_row(shapes.index(shape), shape, wanted)
-
-
-def _refuse_misspelt(shapes: list[tuple[str, ...]], matches: _Matches, sent: Collection[str]) -> None:
-    """A key is taken for a slip if it is nearly the name of a column that only the rows without that key have."""
-    strangers: dict[str, list[tuple[str, ...]]] = {}
-    for shape, found in matches.items():
-        if len(found) < len(shape):
-            for name in sorted(set(shape).difference(found.values()), key=str):
-                strangers.setdefault(name, []).append(shape)
-    for name, holders in islice(strangers.items(), _STRANGERS_CHECKED):
-        lacked = {column.casefold(): column for column in set(sent).difference(*map(matches.__getitem__, holders))}
-        if close := get_close_matches(str(name).casefold(), lacked, n=1, cutoff=0.8):
-            raise WideDeepError(
-                f"Row {shapes.index(holders[0])} has {name!r} where other rows have {lacked[close[0]]!r}. "
-                f"Correct it, or send {lacked[close[0]]!r} too, as null."
-            )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Kind = Literal["category", "number", "list", "vector"]
-Decimal = Literal[".", ","]
+DecimalMark = Literal[".", ","]
 TimeSpelling = Literal["unambiguous", "day_first", "month_first", "epoch", "compact", "plain"]
 """`epoch` counts from 1970, `compact` is 20240131, and `plain` is a number that only orders rows."""
 
@@ -17,7 +17,7 @@ _NAMES_SHOWN = 40
 class Marks(Struct, frozen=True, omit_defaults=True):
     """How numbers were written. It settles what "1,234" and "1.234" mean where their neighbours do not."""
 
-    decimal: Decimal = "."
+    decimal: DecimalMark = "."
     thousands: bool = False
     percent: bool = False  # 12.5% is 0.125, as a spreadsheet stores it
 

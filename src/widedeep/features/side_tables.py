@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from widedeep.batch import Indices
+from widedeep.data.text import is_null
 from widedeep.errors import WideDeepError
-from widedeep.features.cells import Cells, as_text, find_column, is_null, match_columns, missing_column, naming
+from widedeep.features.cells import Cells, as_text, find_column, match_columns, missing_column, naming
 from widedeep.features.keys import MISSING, text_keys
 from widedeep.messages import say
 

@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles, Keys
+from widedeep.data.text import MISSING_WORDS
 from widedeep.features.cells import BadCell, Cells, cell_text, trimmed
 from widedeep.features.keys import MISSING, integer_keys
-from widedeep.features.numbers import MISSING_WORDS, plain_numbers, python_numbers, read_numbers
+from widedeep.features.numbers import plain_numbers, python_numbers, read_numbers
 from widedeep.features.schema import TimeSpelling
 
 HOUR, DAY = 3600, 86400
@@ -61,10 +62,8 @@ def are_times(cells: list[str]) -> bool:
     read = np.fmax(_parse(text, form.format("%d", "%m")), _parse(text, form.format("%m", "%d")))
     if "%d" not in form and "{" not in form:  # 47:10 among clocks makes them all durations
         return not np.isnan(read).any()
-    alike = sum(format_of(cell) == form for cell in cells)
-    return np.isfinite(read).sum() >= 0.9 * alike and sum(format_of(cell) is not None for cell in cells) >= 0.9 * len(
-        cells
-    )
+    forms = list(map(format_of, cells))
+    return bool(np.isfinite(read).sum() >= 0.9 * forms.count(form)) and 10 * forms.count(None) <= len(forms)
 
 
 def read_times(cells: Cells, spelling: TimeSpelling) -> Doubles:

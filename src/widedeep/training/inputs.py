@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -12,13 +13,13 @@ from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import find_column
 from widedeep.features.parser import Parser
-from widedeep.features.roles import SAMPLE_ROWS, infer_schema
+from widedeep.features.roles import SAMPLE_ROWS, infer_schema, named_columns
 from widedeep.features.side_tables import SideTable, keep_apart
 from widedeep.features.targets import target_columns
 from widedeep.model import Model
 from widedeep.model.reading import frame_rows, open_for, read_side_table
 
-_MOST_SAMPLE_FRAMES = 4
+_SAMPLE_BYTES = 1 << 28
 
 
 @dataclass
@@ -47,7 +48,7 @@ def open_inputs(
     """With a `previous` model, the roles and side tables are its own."""
     if not options.label:
         raise WideDeepError("Name the column to predict in `label` (--label).")
-    expected = [*(previous.description.columns if previous else ()), *_named_columns(options)]
+    expected = [*(previous.description.columns if previous else ()), *chain(*named_columns(options).values())]
     source = open_source(data, options, expected=list(dict.fromkeys(expected)))
     source.require(target_columns(options))
     if previous:
@@ -85,15 +86,26 @@ def _settle_roles(source: Source, tables: list[SideTable], options: Options) -> 
     """A parser from the first rows, and all the frames."""
     wanted = {*target_columns(options), *(table.key for table in tables)}
     columns = [name for name in source.columns if name not in options.ignore or name in wanted]
-    rows = frame_rows(len(columns))
-    frames = source.frames(columns, rows)
-    first = list(islice(frames, min(-(-SAMPLE_ROWS // rows), _MOST_SAMPLE_FRAMES)))
+    frames = source.frames(columns, frame_rows(len(columns)))
+    first = _first_frames(frames)
     sample = pl.concat(first).with_columns(pl.lit(None).alias(name) for name in source.columns if name not in columns)
     if not sample.height:
         raise WideDeepError(f"There are no rows to learn from in {source.name}. Check it, and `where` if you gave it.")
     _check_matches(sample, tables, options)
-    schema = infer_schema(_joined(sample, tables), options, _typed(sample, tables))
+    joined = reduce(lambda frame, table: table.join(frame), tables, sample)
+    schema = infer_schema(joined, options, _typed(sample, tables))
     return Parser(schema, [table.select(schema.columns) for table in tables]), chain(iter(first), frames)
+
+
+def _first_frames(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Enough to infer roles from."""
+    first, rows, size = [], 0, 0.0
+    for frame in frames:
+        first.append(frame)
+        rows, size = rows + frame.height, size + frame.estimated_size()
+        if rows >= SAMPLE_ROWS or size >= _SAMPLE_BYTES:
+            break
+    return first
 
 
 def _check_matches(sample: pl.DataFrame, tables: list[SideTable], options: Options) -> None:
@@ -102,21 +114,7 @@ def _check_matches(sample: pl.DataFrame, tables: list[SideTable], options: Optio
             table.check_matches(ids, "user_table" if table.key == options.user else "item_table")
 
 
-def _joined(sample: pl.DataFrame, tables: list[SideTable]) -> pl.DataFrame:
-    for table in tables:
-        sample = table.join(sample)
-    return sample
-
-
 def _typed(sample: pl.DataFrame, tables: list[SideTable]) -> set[str]:
     """The columns that came with their types. A table of nothing but text, as a CSV file is, says nothing of types."""
     frames = [sample.select(pl.exclude(pl.Null)), *(table.frame for table in tables)]
     return {name for frame in frames if set(frame.dtypes) != {pl.String} for name in frame.columns}
-
-
-def _named_columns(options: Options) -> list[str]:
-    groups = [*(options.crosses or ()), *options.numeric_crosses, *options.shared]
-    groups += [options.categorical, options.numeric, options.text, options.ignore, options.training_only]
-    groups += [options.wide or (), options.deep or (), (*options.lists, *options.list_weights.values())]
-    named = [*target_columns(options), options.user, options.item, *(n for g in groups if g != "auto" for n in g)]
-    return [name for name in dict.fromkeys(named) if name is not None]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from widedeep.batch import Block, Keys, Targets
 from widedeep.config import Names, Options
-from widedeep.errors import WideDeepError, near_match
+from widedeep.errors import WideDeepError, first_few, near_match
 from widedeep.features.bins import fit_scale
 from widedeep.features.crosses import MAX_ORDER
 from widedeep.features.encoder import Encoder
@@ -53,7 +53,7 @@ def listed_crosses(schema: Schema, options: Options) -> tuple[Cross, ...]:
 def _require(names: Names, known: list[str], option: str, quality: str) -> None:
     for name in names:
         if name not in known:
-            shown = ", ".join(known[:20]) or "none"
+            shown = first_few(known, 20) or "none"
             raise WideDeepError(
                 f"`{option}` names {name!r}.{near_match(name, known)} The features that {quality}: {shown}."
             )
@@ -93,6 +93,7 @@ def plan_encoder(survey: Survey, recipe: Recipe, held_out: Callable[[Targets], n
     _name_giveaways(encoding, plain, survey)
 
     crosses = listed_crosses(schema, options)
+    _remark_on_missing_part(options, bool(crosses and recipe.smoothing))
     if "auto" in options.crosses if options.crosses is not None else options.preset == "auto":
         # A column that scoring holds constant must not hide what the others say, so it is left out of crosses.
         allowed = [
@@ -136,6 +137,18 @@ def _with_crosses(
     survey.count_crosses(census, encoder)
     vocabularies = vocabularies + _freeze(census, recipe.min_count, "crossed values")
     return Plan(build([each.keys for each in vocabularies]), vocabularies, survey.census.waiting + census.waiting)
+
+
+def _remark_on_missing_part(options: Options, counts_crosses: bool) -> None:
+    """Such options are allowed, so that `parts` can be compared with all else the same."""
+    if options.parts == "wide" and options.deep:
+        say("The model has no deep part, so `deep` is not used.")
+    if options.parts == "deep":
+        for option in ("wide", "numeric_crosses"):
+            if getattr(options, option):
+                say(f"The model has no wide part, so `{option}` is not used.")
+        if counts_crosses:
+            say("The model has no wide part, so `crosses` get no weights. The deep part sees their label statistics.")
 
 
 def _freeze(census: Census, min_count: int, what: str) -> list[Vocabulary]:

@@ -13,10 +13,11 @@ from widedeep.batch import Doubles, Indices, Keyed, Targets, compact, span_posit
 from widedeep.config import Names, Options
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features.encoder import Encoder
-from widedeep.features.labels import LabelCounter, Labels
+from widedeep.features.labels import Labels
 from widedeep.features.parser import Parser
-from widedeep.features.schema import Schema
-from widedeep.features.targets import read_targets, target_columns
+from widedeep.features.schema import DecimalMark, Schema
+from widedeep.features.targets import decimal_of, read_targets, target_columns
+from widedeep.features.tasks import LabelCounter
 from widedeep.features.vocabulary import Census, Counter
 from widedeep.kernels.hashing import draws
 from widedeep.kernels.threads import map_ahead
@@ -32,6 +33,7 @@ class Chunk(NamedTuple):
     keyed: Keyed
     targets: pl.DataFrame  # raw, since labels can be encoded only once all have been seen
     serials: Indices
+    decimal: DecimalMark | None  # see `decimal_of`
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Survey:
 
 def labelled(chunk: Chunk, labels: Labels, options: Options, schema: Schema) -> tuple[Keyed, Targets]:
     """The chunk's rows that have a label and some weight."""
-    targets = read_targets(chunk.targets, labels, options, 0, schema)._replace(serials=chunk.serials)
+    targets = read_targets(chunk.targets, labels, options, 0, schema, chunk.decimal)._replace(serials=chunk.serials)
     kept = labelled_rows(targets)
     if len(kept) == len(chunk.serials):
         return chunk.keyed, targets
@@ -61,7 +63,7 @@ def parse_chunks(
     rows = 0
     for frame, keyed in map_ahead(lambda frame: (frame, parser.frame(frame)), frames, threads):
         targets = frame.select(name for name in target_columns(options) if name in frame.columns)
-        yield frame, Chunk(keyed, targets, np.arange(rows, rows + frame.height))
+        yield frame, Chunk(keyed, targets, np.arange(rows, rows + frame.height), decimal_of(frame, options))
         rows += frame.height
 
 
@@ -71,7 +73,7 @@ class Counts:
     def __init__(self, schema: Schema, options: Options) -> None:
         self.groups = vocabulary_groups(schema, options)
         self.census = Census([Counter(pl.String()) for _ in self.groups], options.max_entries)
-        self.labels, self.rows = LabelCounter(options), 0
+        self.labels, self.rows, self._options = LabelCounter(options), 0, options
         self._places = {f.name: (at, f) for kind in (schema.categories, schema.lists) for at, f in enumerate(kind)}
 
     def add(self, frame: pl.DataFrame, keyed: Keyed, parser: Parser, threads: int) -> None:
@@ -80,7 +82,7 @@ class Counts:
                 keys = keyed.items[span_positions(keyed.spans[:, at])] if feature.kind == "list" else keyed.keys[at]
                 self.census.counters[table].add(keys, partial(parser.texts, frame, feature))
 
-        self.labels.add(frame)
+        self.labels.add(frame, decimal_of(frame, self._options))
         for _ in map_ahead(count, range(len(self.groups)), threads):
             pass
         self.census.trim()
@@ -167,8 +169,9 @@ class Sampler:
     def sample(self) -> Chunk:
         self._thin()
         chunks, hashes = zip(*self._parts, strict=True)
-        keyed, frames, serials = zip(*chunks, strict=True)
-        whole = Chunk(Keyed.join(keyed), pl.concat(frames, how="vertical_relaxed"), np.concatenate(serials))
+        keyed, frames, serials, decimals = zip(*chunks, strict=True)
+        targets, decimal = pl.concat(frames, how="vertical_relaxed"), next(filter(None, decimals), None)
+        whole = Chunk(Keyed.join(keyed), targets, np.concatenate(serials), decimal)
         return _take(whole, np.argsort(np.concatenate(hashes)))
 
     def _thin(self) -> None:
@@ -188,4 +191,4 @@ class Sampler:
 
 
 def _take(chunk: Chunk, rows: Indices) -> Chunk:
-    return Chunk(compact(chunk.keyed.take(rows)), chunk.targets[rows], chunk.serials[rows])
+    return Chunk(compact(chunk.keyed.take(rows)), chunk.targets[rows], chunk.serials[rows], chunk.decimal)

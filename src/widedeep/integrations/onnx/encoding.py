@@ -232,11 +232,10 @@ def _cross(graph: Graph, encoder: Encoder, column: Column, members: Mapping[str,
         own_keys, own_weights = members[name]
         spread = graph("Mul", graph("Add", keys, np.uint64(1)), GOLDEN)
         if weights is not None and own_weights is not None:
-            keys, weights = each_pair("Add", spread, own_keys), each_pair("Mul", weights, own_weights)
+            keys = each_pair("Add", spread, own_keys)
+            weights = graph("Min", each_pair("Mul", weights, own_weights), np.float32(1e12))
         else:
             keys, weights = graph("Add", spread, own_keys), weights or own_weights
-        if weights is not None and own_weights is not None:
-            weights = graph("Min", weights, np.float32(1e12))
         keys = _mix(graph, keys)
     known = pl.Series(encoder.tables[column.table].view(np.int64))
     return Bag(graph.look_up(graph.cast(keys, "int64"), known, pl.int_range(len(known), eager=True)), weights)

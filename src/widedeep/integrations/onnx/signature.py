@@ -20,7 +20,10 @@ from widedeep.model import Model
 
 Role = Literal["category", "number", "time", "list", "weights", "vector"]
 _FORMS: dict[Role, tuple[str, str]] = {
-    "category": ("string", 'The value as text, without outer spaces; a whole number as "1024"; "" if missing.'),
+    "category": (
+        "string",
+        'Text in Unicode NFC, without outer spaces; a whole number as "1024"; "" if missing.',
+    ),
     "number": ("float64", "NaN if missing."),
     "time": ("float64", "Seconds since 1970 in UTC; NaN if missing."),
     "list": ("string", 'The items, each spelled as a category is, padded with "".'),
@@ -54,11 +57,12 @@ def inputs(model: Model, data: Data, **reading: Any) -> dict[str, np.ndarray]:
     if unread := [name for name in model.parser.optional if name in source.columns]:
         say(f"The graph has no input for {', '.join(map(repr, unread))}, and scores as `predict` does without them.")
     frame = pl.concat(source.frames(list(roles)))
-    model.parser.frame(frame)  # what `predict` refuses is refused, in the same words
+    keyed = model.parser.frame(frame)  # what `predict` refuses is refused, in the same words
+    numbers = dict(zip(model.parser.schema.numbers, keyed.numbers, strict=True))
     arrays = {}
     for name, (role, feature) in roles.items():
         with naming(name):
-            arrays[name] = _read(role, feature, frame[name], frame[feature.column])
+            arrays[name] = numbers[feature] if role == "number" else _read(role, feature, frame, name)
     return arrays
 
 
@@ -86,12 +90,10 @@ def _roles(model: Model) -> dict[str, tuple[Role, Feature]]:
     return roles
 
 
-def _read(role: Role, feature: Feature, cells: pl.Series, owner: pl.Series) -> np.ndarray:
-    """`owner` is the feature's own column, which for weights is their list."""
+def _read(role: Role, feature: Feature, frame: pl.DataFrame, column: str) -> np.ndarray:
+    cells = frame[column]
     if role == "category":
         return _texts(cells)
-    if role == "number":
-        return read_numbers(cells, feature.marks)
     if role == "time":
         return read_times(cells, feature.times)
     if role == "vector":
@@ -100,7 +102,7 @@ def _read(role: Role, feature: Feature, cells: pl.Series, owner: pl.Series) -> n
     if role == "list":
         return _padded(_texts(items), lengths, lengths.max(initial=1), "")
     weights = read_numbers(items).clip(max=np.finfo(np.float32).max).astype(np.float32)
-    return _padded(weights, lengths, split(owner, feature.separator)[0].max(initial=1), np.nan)
+    return _padded(weights, lengths, split(frame[feature.column], feature.separator)[0].max(initial=1), np.nan)
 
 
 def _texts(cells: Any) -> np.ndarray:
