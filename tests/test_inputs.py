@@ -207,6 +207,17 @@ def test_options_for_a_part_that_is_left_out_are_named(user, log):
     assert "`deep` is not used" in user.train(log, parts="wide", deep=["app"], epochs=1)
 
 
+def test_json_lines_with_a_list_give_the_model_that_a_frame_does(log, tmp_path):
+    log = log.with_columns(visits=pl.int_range(pl.len()) % 13, look=pl.concat_list("age", -pl.col("age")))
+    items = pl.DataFrame({"app": names("a", range(8)), "year": range(2001, 2009), "genres": [["x"], ["y", "z"]] * 4})
+    log.write_ndjson(tmp_path / "log.jsonl")
+    items.write_ndjson(tmp_path / "items.jsonl")
+    model = fit(tmp_path / "log.jsonl", item="app", item_table=tmp_path / "items.jsonl")
+    assert [feature.name for feature in model.parser.schema.numbers] == ["age", "visits", "year"]
+    assert [feature.name for feature in model.parser.schema.vectors] == ["look"]
+    np.testing.assert_allclose(model.predict(log), fit(log, item="app", item_table=items).predict(log), atol=1e-6)
+
+
 def test_an_empty_list_separator_is_refused(log):
     with refused("`lists` takes each column with its separator"):
         fit(flat(log), lists={"tags": ""})

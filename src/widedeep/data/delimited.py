@@ -5,6 +5,7 @@ regular. The standard library's parser takes the others, and either reads them o
 """
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,12 @@ from numpy.typing import NDArray
 
 from widedeep.config import Reading
 from widedeep.data.files import MAX_ROW, text_blocks
-from widedeep.data.layout import STAND_IN, Layout, doubled_quotes, find_layout, one_byte
+from widedeep.data.layout import NUMBER, STAND_IN, Layout, doubled_quotes, find_layout, one_byte
 from widedeep.data.part import Part
 from widedeep.errors import WideDeepError
 
 QUOTE, LINE_FEED, SPACE, TAB = b'"\n \t'
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 Parsed = tuple[pl.DataFrame, int, int]  # the rows, and the bytes and lines that they took
 
 
@@ -34,7 +36,7 @@ def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iter
     nameless = [i for i, name in enumerate(layout.names) if not name]
     fields = sorted([place[name] for name in columns] + nameless)
     separator = one_byte(layout.separator)
-    lines_done, rest = 0, b""
+    lines_done, rest, block = 0, b"", b""
     for block in text_blocks(path, encoding):
         if not lines_done and not rest:
             block, lines_done = block.split(b"\n", layout.skipped_lines)[-1], layout.skipped_lines
@@ -58,6 +60,17 @@ def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iter
             break
     if rest:
         raise WideDeepError(f"{path}, line {lines_done + 1}: a quote is opened and never closed. Mend that row.")
+    if _ends_in_totals(block, separator):
+        raise WideDeepError(f"The last row of {path} holds totals, and is not an example. Remove that row.")
+
+
+def _ends_in_totals(block: bytes, separator: str) -> bool:
+    """Whether the last row is a spreadsheet's sums: a word such as Total, which no row above has, and numbers."""
+    above, _, last = block.rstrip().rpartition(b"\n")
+    cells = filter(None, map(str.strip, next(csv.reader([last.decode()], delimiter=separator))))
+    word, sums = next(cells, ""), list(cells)
+    is_shaped = bool(_TOTAL.fullmatch(word) and sums and all(map(NUMBER.fullmatch, sums)))
+    return is_shaped and above.count(b"\n") > 1 and word.encode() not in above
 
 
 def _parse_regular(block: bytes, layout: Layout, fields: list[int]) -> Parsed | None:

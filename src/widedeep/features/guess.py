@@ -37,7 +37,7 @@ def guess_role(cells: pl.Series, typed: bool) -> Role:
     """`typed` says that the column's type was chosen by its writer, so that text means text."""
     dtype = cells.dtype
     if dtype in (pl.List, pl.Array):
-        return _list_role(cells, "")
+        return _list_role(cells, "", typed)
     if dtype.is_nested():
         return "nested values"
     if dtype == pl.Duration:
@@ -112,9 +112,9 @@ def _text_role(cells: pl.Series, typed: bool) -> Role:
         except BadCell as error:
             raise BadCell(f"{error} Or name the column in `categorical` or `ignore`.") from None
     if all(cell[0] == "[" and re.match(BRACKETED, cell) for cell in distinct):
-        return _list_role(cells, ",")
+        return _list_role(cells, ",", typed=False)
     if separator := clues.separator_of(probe):
-        return _list_role(cells, separator)
+        return _list_role(cells, separator, typed=False)
     if (floats := _FLOATS.fullmatch(distinct[0])) and (role := _vector_role(cells, floats[1])) is not None:
         return role
     words = clues.mean_words(probe)
@@ -212,11 +212,11 @@ def _time_spelling(cells: pl.Series, values: Doubles) -> TimeSpelling | None:
     return spelling if plausible or spelling == "compact" else None
 
 
-def _list_role(cells: pl.Series, separator: str) -> Role:
+def _list_role(cells: pl.Series, separator: str, typed: bool) -> Role:
     inner = getattr(cells.dtype, "inner", pl.String)
     if inner.is_nested():
         return "nested values"
-    if (inner.is_float() or separator) and (role := _vector_role(cells, separator)) is not None:
+    if (inner.is_float() or not typed) and (role := _vector_role(cells, separator)) is not None:
         return role
     return [Feature(cells.name, cells.name, "list", separator=separator)]
 
@@ -228,8 +228,9 @@ def _vector_role(cells: pl.Series, separator: str) -> Role | None:
     present = trimmed(cells).drop_nulls() if separator else cells.drop_nulls()
     lengths, items = split(present.head(_PROBE_CELLS), separator)
     assert isinstance(items, pl.Series)
-    values = plain_numbers(items) if separator else read_numbers(items)
-    if values is None or not len(values) or (separator and not items.str.contains(".", literal=True).any()):
+    is_text = items.dtype == pl.String
+    values = plain_numbers(items) if is_text else read_numbers(items)
+    if values is None or not len(values) or (is_text and not items.str.contains(".", literal=True).any()):
         return None
     widths = np.unique(lengths[lengths > 0])
     if len(widths) == 1:

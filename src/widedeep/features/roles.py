@@ -67,6 +67,11 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
     return schema
 
 
+def came_typed(table: pl.DataFrame) -> bool:
+    """A table of nothing but text and lists of it, as CSV and JSON Lines give, says nothing of types."""
+    return not set(table.dtypes) <= {pl.String(), pl.List(pl.String), pl.Null()}
+
+
 def _fed_names(options: Options, named: dict[str, list[str]]) -> set[str] | None:
     """The columns and features that the model uses, or None if a part takes them all."""
     parts = ("wide", "deep") if options.parts == "both" else (options.parts,)

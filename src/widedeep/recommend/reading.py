@@ -16,7 +16,7 @@ from widedeep.errors import WideDeepError, near_match
 from widedeep.features import clues
 from widedeep.features.cells import BadCell, match_columns, naming
 from widedeep.features.keys import MISSING
-from widedeep.features.roles import SAMPLE_ROWS, infer_schema
+from widedeep.features.roles import SAMPLE_ROWS, came_typed, infer_schema
 from widedeep.features.schema import Schema, TimeSpelling
 from widedeep.features.side_tables import SideTable, keep_apart
 from widedeep.features.times import read_times, spelling_of
@@ -203,4 +203,4 @@ def _schema(sample: pl.DataFrame, options: Options, whole: pl.DataFrame) -> Sche
     named: dict[str, Any] = {option: tuple(present(getattr(options, option))) for option in _ROLE_OPTIONS}
     lists = {name: options.lists[name] for name in present(options.lists)}
     own = msgspec.structs.replace(Options(item=sample.columns[0], lists=lists), **named)
-    return infer_schema(sample, own, set(whole.dtypes) != {pl.String})
+    return infer_schema(sample, own, came_typed(whole))

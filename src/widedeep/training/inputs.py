@@ -13,7 +13,7 @@ from widedeep.data.source import Data, Source, open_source
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import find_column
 from widedeep.features.parser import Parser
-from widedeep.features.roles import SAMPLE_ROWS, infer_schema, named_columns
+from widedeep.features.roles import SAMPLE_ROWS, came_typed, infer_schema, named_columns
 from widedeep.features.side_tables import SideTable, keep_apart
 from widedeep.features.targets import target_columns
 from widedeep.model import Model
@@ -93,7 +93,8 @@ def _settle_roles(source: Source, tables: list[SideTable], options: Options) -> 
         raise WideDeepError(f"There are no rows to learn from in {source.name}. Check it, and `where` if you gave it.")
     _check_matches(sample, tables, options)
     joined = reduce(lambda frame, table: table.join(frame), tables, sample)
-    schema = infer_schema(joined, options, _typed(sample, tables))
+    typed = {name for frame in (sample, *(t.frame for t in tables)) if came_typed(frame) for name in frame.columns}
+    schema = infer_schema(joined, options, typed)
     return Parser(schema, [table.select(schema.columns) for table in tables]), chain(iter(first), frames)
 
 
@@ -112,9 +113,3 @@ def _check_matches(sample: pl.DataFrame, tables: list[SideTable], options: Optio
     for table in tables:
         if (ids := find_column(sample, table.key)) is not None:
             table.check_matches(ids, "user_table" if table.key == options.user else "item_table")
-
-
-def _typed(sample: pl.DataFrame, tables: list[SideTable]) -> set[str]:
-    """The columns that came with their types. A table of nothing but text, as a CSV file is, says nothing of types."""
-    frames = [sample.select(pl.exclude(pl.Null)), *(table.frame for table in tables)]
-    return {name for frame in frames if set(frame.dtypes) != {pl.String} for name in frame.columns}
