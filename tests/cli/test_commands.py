@@ -147,3 +147,8 @@ def test_a_report_takes_a_model_or_its_file(files, tmp_path):
     write_report(files[0], files[1], tmp_path / "of-file.html")
     write_report(wd.load(files[0]), files[1], tmp_path / "of-model.html")
     assert (tmp_path / "of-file.html").read_bytes() == (tmp_path / "of-model.html").read_bytes()
+
+
+def test_a_missing_key_file_is_named(files, tmp_path, capsys):
+    assert main(["serve", files[0], "--port", "0", "--api-key-file", str(tmp_path / "key")]) == 2
+    assert "Cannot read the API key in" in capsys.readouterr().err

@@ -210,3 +210,9 @@ def test_measuring_recalls_the_training_condition(fit, orders, capsys):
     assert "where" not in capsys.readouterr().err
     model.evaluate(orders[2000:2500])
     assert "give `where`: quantity > 1" in capsys.readouterr().err
+
+
+def test_keep_may_be_none_and_must_name_columns(shop):
+    assert shop.recommend("0003", keep=None).equals(shop.recommend("0003"))
+    with pytest.raises(wd.WideDeepError, match="`keep` names '3'"):
+        shop.recommend("0003", keep=[3])

@@ -18,6 +18,7 @@ from widedeep.errors import WideDeepError, near_match
 from widedeep.explain.privacy import MIN_ROWS, personal_features, safe_rows
 from widedeep.explain.wording import condition
 from widedeep.messages import say
+from widedeep.model.reading import column_names
 from widedeep.network.layout import Placed
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def rules(model: "Model", k: int | None = 50, min_rows: int | None = None, allow
     for name, value in {"k": k, "min_rows": min_rows}.items():
         if value is not None and not (isinstance(value, Integral) and value >= 1):
             raise WideDeepError(f"`{name}` must be a whole number of 1 or more, or None, not {value!r}.")
-    allow, features = [allow] if isinstance(allow, str) else allow, [f.name for f in model.parser.schema.features]
+    allow, features = column_names(allow), [f.name for f in model.parser.schema.features]
     if strangers := [name for name in allow if name not in features]:
         raise WideDeepError(f"`allow` names {strangers[0]!r}, which is no feature.{near_match(strangers[0], features)}")
 

@@ -27,7 +27,7 @@ from widedeep.model.assessment import Assessment, Scored
 from widedeep.model.description import Description
 from widedeep.model.fingerprints import Hasher, read_prints
 from widedeep.model.ranking import best_first, output_to_rank_by, read_request
-from widedeep.model.reading import check_overlap, open_for, open_like, refreshed
+from widedeep.model.reading import check_overlap, column_names, open_for, open_like, refreshed
 from widedeep.model.summary import summarise
 from widedeep.model.tensors import Archive, Tensors, is_archived, pack, read_vocabularies, unpack, writable
 from widedeep.network.losses import activate
@@ -125,7 +125,7 @@ class Model:
     ) -> Iterator[pl.DataFrame]:
         """Stream the scores, each frame with the `keep` columns beside them as they were written."""
         names = ["score"] if len(self.classes) == 1 else [f"score_{name}" for name in self.classes]
-        keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        keep = column_names(keep)
         if clashes := set(keep) & set(names):
             raise WideDeepError(f"`keep` names {clashes.pop()!r}, which is the name of the scores. Rename that column.")
         if cluster is not None:

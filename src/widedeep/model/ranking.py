@@ -8,7 +8,7 @@ import numpy as np
 
 from widedeep.batch import Doubles, Indices, Keyed
 from widedeep.data.source import Data, open_source
-from widedeep.errors import WideDeepError, near_match
+from widedeep.errors import WideDeepError, first_few, near_match
 from widedeep.features.labels import Labels
 from widedeep.features.parser import Parser, Row
 from widedeep.model.reading import frame_rows
@@ -44,7 +44,7 @@ def output_to_rank_by(labels: Labels, by: str | None) -> int:
     if by is None and labels.task != "multiclass":
         return 0
     if str(by) not in names:
-        known = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
+        known = first_few([*map(repr, names)], 12)
         hint = "" if by is None else near_match(str(by), names)
         raise WideDeepError(f"Say which score to rank by, with `by`: one of {known}.{hint}")
     return names.index(str(by))

@@ -22,6 +22,11 @@ def frame_rows(columns: int) -> int:
     return min(_ROWS, _CELLS // max(columns, 1))
 
 
+def column_names(given: str | Iterable[object] | None) -> list[str]:
+    """One name, several or none, as a list without repeats."""
+    return [given] if isinstance(given, str) else list(dict.fromkeys(map(str, () if given is None else given)))
+
+
 def open_like(trained: Options, data: Data, reading: Mapping[str, Any], expected: Sequence[str]) -> Source:
     """Open rows to score or to measure on. Of the training options only the column names carry over."""
     if strangers := reading.keys() - set(Reading.__struct_fields__):

@@ -10,6 +10,7 @@ import polars as pl
 from widedeep.errors import WideDeepError, near_match
 from widedeep.features.cells import match_columns
 from widedeep.features.side_tables import SideTable
+from widedeep.model.reading import column_names
 from widedeep.recommend.sparse import Sparse
 
 _ANSWER = ("user", "item", "rank", "score")
@@ -58,7 +59,7 @@ def checked_context(context: Any, known: Collection[str]) -> dict[str, Any]:
 
 def kept_columns(keep: str | Sequence[str], table: SideTable | None) -> dict[str, str]:
     """For each name in `keep`, the item table's column."""
-    keep, kept = [keep] if isinstance(keep, str) else list(keep), {}
+    keep, kept = column_names(keep), {}
     columns = {name.removeprefix(f"{table.key}."): name for name in table.columns} if table else {}
     found = match_columns(keep, columns)
     for name in keep:

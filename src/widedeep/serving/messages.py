@@ -46,10 +46,7 @@ class Rank(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Recommend(msgspec.Struct, forbid_unknown_fields=True):
-    """The best items for a user, or for whoever has this history. `seen` lets in the items that they have.
-
-    `keep` names columns of the item table to add to each item.
-    """
+    """The best items for a user or a history. `seen` lets in those they have; `keep` adds the item table's columns."""
 
     user: Id | None = None
     k: Annotated[int, msgspec.Meta(ge=1)] = 10

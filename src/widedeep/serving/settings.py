@@ -43,7 +43,10 @@ def read_api_key(settings: Settings) -> bytes | None:
     source = settings.api_key_file or KEY_VARIABLE
     key = os.environb.get(KEY_VARIABLE.encode())
     if settings.api_key_file is not None:
-        key = Path(settings.api_key_file).read_text("utf-8-sig", "replace").encode()
+        try:
+            key = Path(settings.api_key_file).read_text("utf-8-sig", "replace").encode()
+        except OSError as error:
+            raise WideDeepError(f"Cannot read the API key in {source}: {error.strerror}. Check the path.") from None
     if key is None:
         if not (is_loopback(settings.host) or settings.no_auth):
             raise WideDeepError(
