@@ -9,7 +9,8 @@ import pytest
 
 from widedeep import store
 from widedeep.config import Reading
-from widedeep.data.output import atomic_write, check_output, mode_of, write_frames
+from widedeep.data.output import atomic_write, check_output, mode_of
+from widedeep.data.writing import write_frames
 from widedeep.errors import WideDeepError
 
 
@@ -44,7 +45,7 @@ def test_running_out_of_room(tmp_path, name):
     (tmp_path / name).write_bytes(b"old")
     script = f"""
 import resource, polars as pl
-from widedeep.data.output import write_frames
+from widedeep.data.writing import write_frames
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 write_frames([pl.DataFrame({{"x": range(100_000)}})] * 20, {name!r})
 """

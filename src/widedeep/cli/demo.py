@@ -129,7 +129,7 @@ def _empty_folder(given: Path | None) -> Path:
 
 def _leave_files(folder: Path, model: "wd.Model", past: "pl.DataFrame", future: "pl.DataFrame") -> None:
     """Save the model, the data and a report, and print commands that use them."""
-    from widedeep.data.output import write_frames
+    from widedeep.data.writing import write_frames
     from widedeep.report import write_report
 
     say("\nWriting a report...")

@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from widedeep.data.output import check_output, write_frames
+from widedeep.data.output import check_output
+from widedeep.data.writing import write_frames
 from widedeep.model import Model
 
 
