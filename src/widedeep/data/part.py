@@ -17,8 +17,7 @@ class Part:
     height: int = 0  # its rows, if `read` also takes `rows`, a range of them
 
 
-def rows_within(size: int, sample: pl.DataFrame) -> int:
-    """How many rows like these keep their long cells, such as lists and free text, within `size` bytes."""
-    long = (column for column in sample if column.dtype == pl.String or column.dtype.is_nested())
-    excess = sum(max(int(column.estimated_size()) - _USUAL_CELL * sample.height, 0) for column in long)
-    return max(size * sample.height // max(excess, 1), 1)
+def rows_within(most: int, size: int, sample: pl.DataFrame) -> int:
+    """How many rows like these, up to `most`, keep their long cells (lists and free text) within `size` bytes."""
+    excess = sum(max(int(column.estimated_size()) - _USUAL_CELL * sample.height, 0) for column in sample)
+    return max(min(size * sample.height // max(excess, 1), most), 1)

@@ -182,7 +182,7 @@ def _in_frames_of(most: int, frames: Iterable[pl.DataFrame], empty: pl.DataFrame
         if not frame.height:
             continue
         waiting.append(frame)
-        height, rows = height + frame.height, min(most, rows_within(_FRAME_BYTES, frame))
+        height, rows = height + frame.height, rows_within(most, _FRAME_BYTES, frame)
         if height >= rows:
             joined = pl.concat(waiting)
             for start in range(0, height - rows + 1, rows):

@@ -49,7 +49,7 @@ def open_parquet(path: Path) -> Part:
         with _polars_errors(f"{name} as Parquet"):
             while taken := rows[:window]:
                 frame = scan.slice(taken.start, len(taken)).select(_by_place(list(schema), columns)).collect()
-                rows, window = rows[window:], min(most, rows_within(_WINDOW_BYTES, frame))
+                rows, window = rows[window:], rows_within(most, _WINDOW_BYTES, frame)
                 yield frame
 
     return Part(name, schema, read, height=height)
