@@ -1,6 +1,6 @@
 """Training on a Dask cluster of one-thread workers on 127.0.0.1, beside training in one process.
 
-python benchmarks/cluster_speed.py speed          two workers against one thread, on the medium shape
+python benchmarks/cluster_speed.py speed          two workers against one, on the medium shape
 python benchmarks/cluster_speed.py merge          the bytes and the time of one merge, on the medium shape
 python benchmarks/cluster_speed.py accuracy       test AUC with 2 and 4 workers, on 5M simulated rows
 python benchmarks/cluster_speed.py accuracy --data FOLDER      ... on its train.parquet and test.parquet
@@ -23,7 +23,7 @@ from shapes import SHAPES, as_frame, simulate
 import widedeep as wd
 from widedeep.cli.display import table
 from widedeep.integrations.dask import merging
-from widedeep.integrations.dask.rounds import MOST_STEPS
+from widedeep.integrations.dask.pacing import MOST_STEPS
 from widedeep.simulate import AppStore
 from widedeep.training.engine import LocalEngine
 from widedeep.training.spool import size_of
@@ -45,18 +45,21 @@ def workers(count: int) -> Iterator[Client]:
 
 
 def speed(folder: Path) -> None:
-    """Whole epochs, once the rows are encoded. A cluster needs many rows to reach its longest rounds."""
+    """Whole epochs, once the rows are encoded. Two workers need several to reach their longest rounds."""
+    as_frame(*simulate(MEDIUM, 3_000_000)).write_parquet(folder / "rows.parquet", compression="uncompressed")
 
-    def measure(name: str, rows: int, epochs: int, cluster: Client | None) -> float:
-        as_frame(*simulate(MEDIUM, rows)).write_parquet(folder / "rows.parquet", compression="uncompressed")
+    def measure(name: str, epochs: int, cluster: Client | None) -> float:
         history = wd.train(folder, **UNCHECKED, epochs=epochs, cluster=cluster).description.history
         rates = [epoch.rows / epoch.seconds for epoch in history]
-        print(f"{name}, {rows:,} simulated rows; rows/s by epoch:", *(f"{rate:,.0f}" for rate in rates), flush=True)
-        return median(rates[-2:])
+        print(f"{name}; simulated rows/s by epoch:", *(f"{rate:,.0f}" for rate in rates), flush=True)
+        return median(rates[-3:])
 
-    alone = measure("One thread, no cluster", 1_000_000, 3, None)
+    alone = measure("One thread, no cluster", 3, None)
+    with workers(1) as client:
+        one = measure("One worker", 4, client)
     with workers(2) as client:
-        print(f"Over the last two epochs: {measure('Two workers', 3_000_000, 4, client) / alone:.2f}x")
+        two = measure("Two workers", 7, client)
+    print(f"Over the last three epochs: {two / one:.2f}x one worker, and {two / alone:.2f}x no cluster")
 
 
 def merge() -> None:
@@ -70,15 +73,15 @@ def merge() -> None:
         return result
 
     def one_round(engine, lessons, state, rules, advance):
-        lessons, changes = list(lessons), []
+        lessons, changes, own = list(lessons), [], merging.copy_of(state)
         for seat in range(count):
-            own = timed("copy the state", merging.copy_of, state)
+            timed("copy the state", own.copy_from, state.arrays())
             share = [lesson._replace(order=np.array_split(lesson.order, count)[seat]) for lesson in lessons]
             loss = timed(f"learn {MOST_STEPS} steps", learn, engine, share, own, rules, advance)
             changes.append(timed("find the change", merging.difference, state, own, rules, loss))
         for _ in range(count):
             timed("add two changes", merging.added, *changes[:2])
-            timed("copy, and apply one change", merging.merged, state, rules, changes[0])
+            timed("copy, and apply four changes", merging.merged, state, rules, *changes)
         sizes = {"a worker's change": changes[0], "four, added": merging.added(*changes)}
         sizes["the whole state"] = tuple(state.arrays().values())
         print(*table([["", "MB"], *([name, round(size_of(each) / 1e6)] for name, each in sizes.items())]), sep="\n")
@@ -95,11 +98,14 @@ def accuracy(folder: Path, presets: list[str], seeds: int) -> None:
         models = (wd.train(folder / "train.parquet", cluster=cluster, verbose=False, **run) for run in runs)
         return np.reshape([model.evaluate(folder / "test.parquet")["auc"] for model in models], (len(presets), seeds))
 
-    print(f"Test AUC for each seed, under {' and '.join(presets)}")
-    print("one machine", *score(None).round(4), flush=True)
+    def summary(scores: np.ndarray) -> list[str]:
+        return [f"{own.mean():.4f} {own.round(4)}" for own in scores]
+
+    print(f"Test AUC, as the mean and for each seed, under {' and '.join(presets)}")
+    print("one machine", *summary(score(None)), flush=True)
     for count in (2, 4):
         with workers(count) as client:
-            print(f"{count} workers  ", *score(client).round(4), flush=True)
+            print(f"{count} workers  ", *summary(score(client)), flush=True)
 
 
 def main() -> None:

@@ -211,14 +211,14 @@ def test_a_cluster_that_cannot_work_is_named(save, monkeypatch):
         fit(data, cluster=empty)
 
 
-@pytest.mark.parametrize(
-    "preset",
-    ["auto", pytest.param("paper", marks=pytest.mark.xfail(run=False, reason="0.003 behind: docs/cluster.md"))],
-)
-def test_retail_is_as_accurate_as_on_one_machine(preset, two, four, shared_data):
+@pytest.mark.parametrize(("preset", "seeds"), [("auto", 1), ("paper", 3)])
+def test_retail_is_as_accurate_as_on_one_machine(preset, seeds, two, four, shared_data):
+    """On one machine, `paper` moves by up to 0.008 with the seed, so it takes a mean."""
+
     def score(cluster):
-        model = wd.train(shared_data / "retail/train.parquet", label="label", preset=preset, cluster=cluster, threads=1)
-        return model.evaluate(shared_data / "retail/test.parquet")["auc"]
+        options = {"label": "label", "preset": preset, "cluster": cluster, "threads": 1}
+        models = (wd.train(shared_data / "retail/train.parquet", seed=seed, **options) for seed in range(seeds))
+        return np.mean([model.evaluate(shared_data / "retail/test.parquet")["auc"] for model in models])
 
     alone, *shared = scores = [score(cluster) for cluster in (None, two, four)]
     print("Test AUC on one machine, 2 workers and 4:", scores)
@@ -230,8 +230,8 @@ def test_a_killed_worker_costs_no_rows(two, save, monkeypatch):
     data, submit, killed = save(clicks(20_000)), rounds.Rounds._submit, []
     whole, processes = fit(data, cluster=two, epochs=1), two.run(os.getpid)
 
-    def submit_then_kill(self, course, state, rules):
-        last, submitted = submit(self, course, state, rules)
+    def submit_then_kill(self, course, state, *rest):
+        last, submitted = submit(self, course, state, *rest)
         if state.position.legs == 1 and not killed:
             two.gather(submitted[0][1])
             killed.append(min(processes.values()))

@@ -26,11 +26,11 @@ def layer_views(layout: Layout, flat: Floats) -> list[tuple[Floats, Floats]]:
 
 
 def initial_weights(layout: Layout, seed: int, embedding_scale: float) -> Weights:
-    """Small uniform embeddings, layers uniform within 1 / sqrt(inputs), and a wide part of zeros."""
+    """Small uniform embeddings, layers that keep their inputs' scale (He et al. 2015), and a wide part of zeros."""
     weights = Weights(**{name: aligned_zeros(*shape) for name, shape in layout.shapes.items()})
     random = np.random.default_rng(seed)
     for matrix, _ in layer_views(layout, weights.layers):
-        matrix[:] = (2 * random.random(matrix.shape, np.float32) - 1) / np.sqrt(len(matrix))
+        matrix[:] = (2 * random.random(matrix.shape, np.float32) - 1) * np.sqrt(6 / len(matrix))
     embeddings = weights.embeddings
     random.random(out=embeddings, dtype=np.float32)
     embeddings -= 0.5

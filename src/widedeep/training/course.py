@@ -78,9 +78,9 @@ class Course:
         self.count(leg)
         return Tutor(self._noise, self._statistics.folding, self._statistics.by_fold, self._seed, leg // self.checks)
 
-    def spans(self, leg: int) -> Iterator[tuple[int, int, int]]:
-        """The leg's rows: the place of a block, and where they start and stop in its lesson."""
-        (begin, end), start = self.leg_rows(leg), 0
+    def spans(self, leg: int, begin: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """These rows of the leg's epoch: the place of a block, and where they start and stop in its lesson."""
+        start = 0
         for place in np.random.default_rng([self._seed, 5, leg // self.checks]).permutation(len(self._places)).tolist():
             if max(begin, start) < min(end, start + self._sizes[place]):
                 yield place, max(begin - start, 0), min(end - start, self._sizes[place])
@@ -93,12 +93,11 @@ class Course:
     def lessons(self, leg: int) -> Iterator[Lesson]:
         """The leg's lessons, from blocks that are in this process."""
         tutor = self.tutor(leg)
-        for place, begin, end in self.spans(leg):
+        for place, begin, end in self.spans(leg, *self.leg_rows(leg)):
             if self._current is None or self._current[0] != (tutor.epoch, place):
                 self._current = None  # let go of one block before reading the next
                 self._current = (tutor.epoch, place), tutor.lesson(self.block(place), place)
-            lesson = self._current[1]
-            yield lesson._replace(order=lesson.order[begin:end])
+            yield self._current[1].part(begin, end)
 
 
 def checks_an_epoch(rows: int, batch_size: int, wanted: int, workers: int) -> int:

@@ -23,6 +23,9 @@ class Lesson(NamedTuple):
     noise: Noise
     statistics: Floats  # by fold
 
+    def part(self, begin: int, end: int) -> "Lesson":
+        return self._replace(order=self.order[begin:end])
+
 
 class Engine(Protocol):
     def run(self, lessons: Iterable[Lesson], state: State, rules: Rules, advance: Callable[[int], None]) -> float:

@@ -61,8 +61,8 @@ def _paper(rows: int) -> Recipe:
         batch_size=32 if rows < 2e3 else 128 if rows < 1e4 else 256 if rows < 2e5 else 512 if rows < 1e6 else 1024,
         epochs=30,
         min_count=2,
-        rules=Rules(layer_rate=0.02),
-        embedding_scale=0.05,
+        rules=Rules(layer_rate=0.02, layer_start=10.0),
+        embedding_scale=0.02,
     )
 
 

@@ -41,6 +41,10 @@ class State:
         del arrays["statistics"]
         return arrays
 
+    def copy_from(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, array in self.arrays().items():
+            array[:] = arrays[name]
+
     def add_to_bias(self, layout: Layout, shift: np.ndarray) -> None:
         if not layout.layers:
             self.weights.wide[0] += shift
@@ -55,6 +59,5 @@ class State:
             self.best[name][:] = array
 
     def return_to_best(self) -> None:
-        for name, array in self.best.items():
-            self.arrays()[name][:] = array
+        self.copy_from(self.best)
         self.position.steps, self.best = self.position.best_steps, {}

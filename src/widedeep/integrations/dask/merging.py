@@ -67,21 +67,29 @@ def added(*changes: Change) -> Change:
 
 def merged(state: State, rules: Rules, *changes: Change) -> State:
     """A new state: this one, after the changes that workers made to their copies of it."""
-    state, change = copy_of(state), added(*changes)
-    weights, moments, rows = state.weights, state.moments, change.wide.rows
-    for name, total in zip(_LAYERS, change.layers, strict=True):
+    state, (embeddings, wides, layers, workers, _) = copy_of(state), zip(*changes, strict=True)
+    weights, moments, (rows, sums) = state.weights, state.moments, reduce(_union, wides)
+    for name, total in zip(_LAYERS, reduce(np.add, layers), strict=True):
         is_sum = name == "layer_squares" and not rules.adam  # AdaGrad's are a sum over rows, and Adam's a mean
-        state.arrays()[name] += total if is_sum else total / np.float32(change.workers)
-    _apply(weights.embeddings, moments.embedding_squares, *change.embeddings)
+        state.arrays()[name] += total if is_sum else total / np.float32(sum(workers))
+    _move(weights.embeddings, moments.embedding_squares, *embeddings)
 
     wide, ftrl = weights.wide.take(rows, 0), moments.ftrl.take(rows, 0)
     pull, squares = _unanchored(ftrl, wide, rules)
-    _apply(pull, squares, np.arange(len(rows), dtype=np.int32), change.wide.sums)
+    _move(pull, squares, Touched(np.arange(len(rows), dtype=np.int32), sums))
     stiffness = _stiffness(squares, rules)
     z = pull - wide * stiffness
     ftrl[:, ::2], ftrl[:, 1::2] = z, squares
     moments.ftrl[rows], weights.wide[rows] = ftrl, (z.clip(-rules.l1, rules.l1) - z) / (stiffness + 2 * rules.l2)
     return state
+
+
+def _move(values: Floats, squares: Floats, *changes: Touched) -> None:
+    paces = np.zeros((len(values), 2), np.float32)
+    for rows, sums in changes:
+        paces[rows] += sums[:, -2:]
+    for rows, sums in changes:
+        _apply(values, squares, rows, sums, paces)
 
 
 def _unanchored(ftrl: Floats, wide: Floats, rules: Rules) -> tuple[Floats, Floats]:
@@ -153,10 +161,10 @@ def _add(first_rows: Ids, first: Floats, second_rows: Ids, second: Floats, rows:
 
 
 @kernel
-def _apply(values: Floats, squares: Floats, rows: Ids, sums: Floats) -> None:
+def _apply(values: Floats, squares: Floats, rows: Ids, sums: Floats, paces: Floats) -> None:
     width = values.shape[1]
     for place in range(len(rows)):
-        pace, closed = sums[place, 2 * width], sums[place, 2 * width + 1]
+        pace, closed = paces[rows[place], 0], paces[rows[place], 1]
         scale = -math.expm1(-pace) / closed if closed > 1e-9 else float32(1)
         for column in range(width):
             values[rows[place], column] += scale * sums[place, column]
