@@ -56,8 +56,10 @@ def read_inputs(
     )
     for table in range(3):
         touches, scales = work.touches[lane, table], work.scales[lane, table]
-        count = work.touched[lane, table] = list_touches(slots[table], table, batch, rows, noise, touches, scales)
-        gather(tables[table], touches, scales, count, logits if table == WIDE else inputs)
+        out = logits if table == WIDE else inputs
+        count = list_touches(slots[table], table, batch, rows, noise, out.shape[1], touches, scales)
+        work.touched[lane, table] = count
+        gather(tables[table], touches, scales, count, out)
     for row in range(len(rows)):
         for number in range(len(wiring.numbers)):
             value = batch.numbers[uint64(rows[row]), uint64(wiring.numbers[number, 0])]

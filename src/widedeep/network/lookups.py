@@ -12,10 +12,9 @@ from numba import float32, uint32, uint64
 from widedeep.batch import UNKNOWN, Batch, Floats, Ids, Indices
 from widedeep.kernels.hashing import combine, uniform
 from widedeep.kernels.jit import inline, routine
-from widedeep.kernels.keytable import AHEAD
 from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.vector import LANES, load, padded, prefetch, store
-from widedeep.network.wiring import ID, LIST, NUMBER, Noise
+from widedeep.network.wiring import ENTRY, ID, LIST, LOOK_AHEAD, NUMBER, OWNER, PLACE, Noise
 
 EMBEDDINGS, WIDE, STATISTICS = range(3)
 _LAST_STAMP = 1 << 30
@@ -34,7 +33,7 @@ class RowSums(NamedTuple):
 
 
 def new_row_sums(lanes: int, touches: int, table_rows: int, width: int) -> RowSums:
-    room = padded(min(touches, table_rows) + 1)
+    room = padded(min(touches, table_rows) + LOOK_AHEAD)
     totals = RowSums(
         aligned_zeros(lanes + 1, padded(table_rows), dtype=np.int32),
         aligned_zeros(2 * lanes, room, dtype=np.int32),
@@ -54,53 +53,45 @@ def rewind(totals: RowSums) -> int:
 
 @routine
 def list_touches(
-    slots: Indices, table: int, batch: Batch, rows: Indices, noise: Noise, touches: Ids, scales: Floats
+    slots: Indices, table: int, batch: Batch, rows: Indices, noise: Noise, stride: int, touches: Ids, scales: Floats
 ) -> int:
-    """Write out what these rows of the batch read from one table, and return the count.
+    """Write out what these rows of the batch read from one table, into a chunk of this stride. Return the count.
 
     A list's items are summed in the wide part and averaged elsewhere, by their weights.
     """
-    count = 0
+    count, (entries, places, owners) = 0, (touches[ENTRY], touches[PLACE], touches[OWNER])
     for slot in range(len(slots)):
         kind, index, first, column = slots[slot, 0], uint64(slots[slot, 1]), slots[slot, 2], slots[slot, 3]
-        begin = count
-        if kind == ID:
-            for row in range(len(rows)):
-                _touch(touches, scales, count + row, first + batch.ids[uint64(rows[row]), index], row, column, 1.0)
-            count += len(rows)
-        elif kind == LIST:
+        begin = uint64(count)
+        if kind == LIST:
             for row in range(len(rows)):
                 start, stop = batch.spans[rows[row], index, 0], batch.spans[rows[row], index, 1]
-                total = float32(1.0)
-                if table != WIDE:
-                    total = float32(1e-30)
-                    for item in range(start, stop):
-                        total += batch.item_weights[uint64(item)]
+                total = float32(1.0 if table == WIDE else 1e-30)
+                for item in range(start, start if table == WIDE else stop):
+                    total += batch.item_weights[uint64(item)]
                 for item in range(start, stop):
-                    scale = batch.item_weights[uint64(item)] / total
-                    _touch(touches, scales, count, first + batch.items[uint64(item)], row, column, scale)
-                    count += 1
+                    at, count = uint64(count), count + 1
+                    entries[at], owners[at] = first + batch.items[uint64(item)], row
+                    scales[at] = batch.item_weights[uint64(item)] / total
         else:
-            for row in range(len(rows)):
-                value = batch.numbers[uint64(rows[row]), index] if kind == NUMBER else float32(1.0)
-                _touch(touches, scales, count + row, first, row, column, value)
+            for row in range(uint64(len(rows))):
+                entries[begin + row], owners[begin + row], scales[begin + row] = first, row, 1.0
+            for row in range(uint64(len(rows) if kind == ID else 0)):
+                entries[begin + row] += batch.ids[uint64(rows[row]), index]
+            for row in range(uint64(len(rows) if kind == NUMBER else 0)):
+                scales[begin + row] = batch.numbers[uint64(rows[row]), index]
             count += len(rows)
+        for touch in range(begin, uint64(count)):
+            places[touch] = owners[touch] * stride + column
         if table == EMBEDDINGS and len(noise.rarity):
-            for touch in range(uint64(begin), uint64(count)):
-                seed, row = noise.seeds[uint64(rows[uint32(touches[touch, 1])])], uint32(touches[touch, 0])
-                hidden = uniform(combine(seed, column << 32 | row)) < noise.rarity[row]
-                touches[touch, 0] = first + UNKNOWN if hidden else np.int64(row)
+            for touch in range(begin, uint64(count)):
+                seed, entry = noise.seeds[uint64(rows[uint32(owners[touch])])], uint32(entries[touch])
+                hidden = uniform(combine(seed, column << 32 | entry)) < noise.rarity[entry]
+                entries[touch] = first + UNKNOWN if hidden else np.int64(entry)
     if table == STATISTICS and len(noise.folds):
         for touch in range(count):
-            fold = noise.folds[uint64(rows[uint32(touches[touch, 1])])]
-            touches[touch, 0] = touches[touch, 0] * noise.fold_count + fold
+            entries[touch] = entries[touch] * noise.fold_count + noise.folds[uint64(rows[uint32(owners[touch])])]
     return count
-
-
-@inline
-def _touch(touches: Ids, scales: Floats, place: int, table_row: int, row: int, column: int, scale: float) -> None:
-    at = uint64(place)
-    touches[at, 0], touches[at, 1], touches[at, 2], scales[at] = table_row, row, column, scale
 
 
 @inline
@@ -111,27 +102,33 @@ def prefetch_row(table: Floats, row: int) -> None:
             prefetch(table, (row, column))
 
 
-@inline
-def _blend(out: Floats, to: tuple, keep: float, source: Floats, at: tuple, scale: float, width: int) -> None:
-    """out[to] = keep * out[to] + scale * source[at], over `width` columns."""
-    if width == 1:
-        place = uint32(to[0]), uint32(to[1])
-        out[place] = keep * out[place] + scale * source[uint32(at[0]), uint32(at[1])]
-    elif width == LANES:
-        store(out, to, keep * load(out, to) + scale * load(source, at))
-    else:
-        for step in range(0, width, LANES):
-            place, count = (to[0], to[1] + step), width - step
-            added = scale * load(source, (at[0], at[1] + step), count)
-            store(out, place, keep * load(out, place, count) + added, count)
-
-
 @routine
+def _add_rows(
+    out: Floats, to: Ids, to_step: int, source: Floats, at: Ids, at_step: int, scales: Floats, count: int, width: int
+) -> None:
+    """For each touch, add `scale` times the `width` values at `at` to those at `to`, which count in these steps."""
+    if width == 1:
+        for touch in range(count):
+            prefetch(source, (0, at[touch + LOOK_AHEAD] * at_step))
+            out[0, uint64(to[touch] * to_step)] += scales[touch] * source[0, uint64(at[touch] * at_step)]
+    elif width == LANES:
+        for touch in range(count):
+            prefetch(source, (0, at[touch + LOOK_AHEAD] * at_step))
+            place = 0, to[touch] * to_step
+            store(out, place, load(out, place) + scales[touch] * load(source, (0, at[touch] * at_step)))
+    else:
+        for touch in range(count):
+            for step in range(0, width, LANES):
+                prefetch(source, (0, at[touch + LOOK_AHEAD] * at_step + step))
+                place, left = (0, to[touch] * to_step + step), width - step
+                added = scales[touch] * load(source, (0, at[touch] * at_step + step), left)
+                store(out, place, load(out, place, left) + added, left)
+
+
+@inline
 def gather(table: Floats, touches: Ids, scales: Floats, count: int, out: Floats) -> None:
-    for touch in range(count):
-        prefetch_row(table, touches[uint64(min(touch + 2 * AHEAD, count - 1)), 0])
-        to, at = (touches[touch, 1], touches[touch, 2]), (touches[touch, 0], np.int32(0))
-        _blend(out, to, float32(1.0), table, at, scales[touch], table.shape[1])
+    width = table.shape[1]
+    _add_rows(out, touches[PLACE], np.int64(1), table, touches[ENTRY], width, scales, count, width)
 
 
 @inline
@@ -141,27 +138,27 @@ def clear(totals: RowSums, which: int) -> None:
 
 
 @routine
-def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: int, gradients: Floats) -> None:
-    """Add each touch's share of `gradients` to the sum for its table row. The touches are used up.
+def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: int, source: Floats, step: int) -> None:
+    """Add each touch's share of `source`, in which its place counts in this step, to the sum for its table row.
 
-    Places are found in one pass and added to in another, so that each pass can prefetch for itself.
+    The touches' entries are used up: they become places among the sums.
     """
     stamps, rows, sums = totals.stamps[min(which, len(totals.stamps) - 1)], totals.rows[which], totals.sums[which]
-    size, floor, last = totals.sizes[which, 0], totals.sizes[which, 1], uint64(count - 1)
-    for touch in range(uint64(count)):
-        prefetch(stamps, touches[min(touch + uint64(3 * AHEAD), last), 0])
-        row = uint32(touches[touch, 0])
+    entries, width = touches[ENTRY], sums.shape[1]
+    size, floor = totals.sizes[which, 0], totals.sizes[which, 1]
+    for touch in range(count):
+        prefetch(stamps, entries[touch + LOOK_AHEAD])
+        row = uint32(entries[touch])
         # Whether a row is new is a coin toss, so it is handled by arithmetic and not by a branch.
         place = stamps[row] - floor
         new = place >> 63
         place += new & size - place
-        stamps[row], rows[uint64(size)], touches[touch, 0] = floor + place, row, 2 * place + 1 + new
+        stamps[row], rows[uint64(size)], entries[touch] = floor + place, row, place
         size -= new
+    for fresh in range(totals.sizes[which, 0] * width, size * width, LANES):
+        store(sums, (0, fresh), 0.0)
     totals.sizes[which, 0] = size
-    for touch in range(uint64(count)):
-        prefetch_row(sums, touches[min(touch + uint64(AHEAD), last), 0] >> 1)
-        to, at = (touches[touch, 0] >> 1, 0), (touches[touch, 1], touches[touch, 2])
-        _blend(sums, to, float32(touches[touch, 0] & 1), gradients, at, scales[touch], sums.shape[1])
+    _add_rows(sums, entries, width, source, touches[PLACE], step, scales, count, width)
 
 
 @routine
@@ -173,16 +170,13 @@ def collect(totals: RowSums, lane: int, lanes: int, active: int, touches: Ids, s
     if lanes == 1:
         return 0
     clear(totals, lanes + lane)
+    entries, places = touches[ENTRY], touches[PLACE]
     for source in range(active):
-        rows, sums, size = totals.rows[source], totals.sums[source], totals.sizes[source, 0]
-        piece = min(len(scales), 512)
-        for begin in range(0, size, piece):
-            count = 0
-            for place in range(begin, min(begin + piece, size)):
-                row = rows[uint64(place)]
-                _touch(touches, scales, count, row, place, 0, 1.0)
-                count += np.int64(uint32((row >> 4) * 0x9E3779B1)) * lanes >> 32 == lane
-            for touch in range(count):
-                prefetch_row(sums, touches[touch, 1])
-            scatter(totals, lanes + lane, touches, scales, count, sums)
+        rows, sums, count = totals.rows[source], totals.sums[source], uint64(0)
+        for place in range(totals.sizes[source, 0]):
+            entries[count], places[count] = rows[place], place
+            count += uint64(np.int64(uint32((rows[place] >> 4) * 0x9E3779B1)) * lanes >> 32 == lane)
+        for touch in range(count):
+            scales[touch] = 1.0
+        scatter(totals, lanes + lane, touches, scales, np.int64(count), sums, sums.shape[1])
     return lanes + lane

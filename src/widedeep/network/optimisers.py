@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from numba import float32, uint32, uint64
+from numba import float32, uint32
 
 from widedeep.batch import Floats
 from widedeep.kernels.jit import inline, routine
@@ -55,7 +55,7 @@ def step_wide(wide: Floats, state: Floats, totals: RowSums, which: int, rules: R
     start, per_rate = float32(rules.wide_start), float32(1 / rules.wide_rate)
     l1, l2 = float32(rules.l1), float32(2 * rules.l2)
     for place in range(count):
-        upcoming = rows[uint64(min(place + AHEAD, count - 1))]
+        upcoming = rows[place + AHEAD]
         prefetch_row(wide, upcoming)
         prefetch_row(state, upcoming)
         row = uint32(rows[place])
@@ -80,7 +80,7 @@ def step_embeddings(table: Floats, squares: Floats, rarity: Floats, totals: RowS
     rows, gradients, count = totals.rows[which], totals.sums[which], totals.sizes[which, 0]
     rate, start, dim = float32(rules.embedding_rate), float32(rules.embedding_start), table.shape[1]
     for place in range(count):
-        upcoming = rows[uint64(min(place + AHEAD, count - 1))]
+        upcoming = rows[place + AHEAD]
         prefetch_row(table, upcoming)
         prefetch_row(squares, upcoming)
         row = uint32(rows[place])

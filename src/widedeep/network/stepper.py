@@ -159,7 +159,7 @@ def _train(
                     for table in range(2):
                         touches, scales = work.touches[lane, table], work.scales[lane, table]
                         source = logits if table == WIDE else work.sums[lane]
-                        scatter(totals[table], lane, touches, scales, work.touched[lane, table], source)
+                        scatter(totals[table], lane, touches, scales, work.touched[lane, table], source, np.int64(1))
             else:
                 for layer in range(len(wiring.layers)):
                     depth, units, start, _ = layer_sizes(wiring.layers, layer)

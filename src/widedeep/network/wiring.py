@@ -16,6 +16,12 @@ from widedeep.network.layout import Layout, Placed, Slot
 CHUNK = 128
 """Rows go through the network this many at a time, so that their activations stay in the cache."""
 
+LOOK_AHEAD = 32
+"""How many touches ahead to prefetch. Lists of touches have this much spare room, whatever it holds."""
+
+ENTRY, PLACE, OWNER = range(3)
+"""What a touch holds: its table row, its place in the chunk's flat values, and its row of the chunk."""
+
 ID, LIST, NUMBER, BIAS = range(4)
 _KINDS = {"id": ID, "list": LIST, "number": NUMBER}
 
@@ -35,12 +41,12 @@ class Wiring(NamedTuple):
 class Scratch(NamedTuple):
     """One set of buffers for each lane, along the first axis."""
 
-    inputs: Floats  # [lanes, CHUNK, input width]
+    inputs: Floats  # [lanes, CHUNK, widest], as `sums` is, so that a touch has one place in both
     sums: Floats  # [lanes, CHUNK, widest]: the latest product
     across: Floats  # [lanes, CHUNK, widest]: the next product's left operand
     kept: Floats  # [lanes, CHUNK, all layers' inputs]: for the weights' gradients; paired by row in bfloat16
     logits: Floats  # [lanes, CHUNK, outputs]
-    touches: Ids  # [lanes, 3, room, 3]: for the embeddings, wide part and statistics: table row, chunk row, column
+    touches: Ids  # [lanes, 3, 3, room]: for the embeddings, wide part and statistics: ENTRY, PLACE and OWNER
     scales: Floats  # [lanes, 3, room]
     touched: Indices  # [lanes, 16]: how many touches each of the three has
 
@@ -112,12 +118,12 @@ def new_scratch(layout: Layout, lanes: int, touches: int) -> Scratch:
     """`touches` is the most that one chunk makes of one table."""
     inputs = [layer.inputs for layer in layout.layers]
     return Scratch(
-        inputs=aligned_zeros(lanes, CHUNK, _stride(sum(inputs[:1]))),
+        inputs=aligned_zeros(lanes, CHUNK, widest(layout)),
         sums=aligned_zeros(lanes, CHUNK, widest(layout)),
         across=aligned_zeros(lanes, CHUNK, widest(layout)),
         kept=aligned_zeros(lanes, CHUNK, _stride(sum(inputs))),
         logits=aligned_zeros(lanes, CHUNK, padded(layout.outputs)),
-        touches=aligned_zeros(lanes, 3, padded(touches), 3, dtype=np.int32),
+        touches=aligned_zeros(lanes, 3, 3, _stride(touches + LOOK_AHEAD), dtype=np.int32),
         scales=aligned_zeros(lanes, 3, padded(touches)),
         touched=aligned_zeros(lanes, 16, dtype=np.int64),
     )
