@@ -155,7 +155,7 @@ def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: in
         place += new & size - place
         stamps[row], rows[uint64(size)], entries[touch] = floor + place, row, place
         size -= new
-    for fresh in range(totals.sizes[which, 0] * width, size * width, LANES):
+    for fresh in range(totals.sizes[which, 0] * width, size * width, LANES):  # the last may spill into spare room
         store(sums, (0, fresh), 0.0)
     totals.sizes[which, 0] = size
     _add_rows(sums, entries, width, source, touches[PLACE], step, scales, count, width)
