@@ -110,14 +110,14 @@ class Options(Reading, kw_only=True, frozen=True):
 
 def parse_options(given: Mapping[str, Any], base: Options | None = None) -> Options:
     """Check options from any interface, laid over `base`. One name may stand where a list of names is expected."""
-    fields = {field.name: field for field in msgspec.structs.fields(Options)}
+    fields = msgspec.structs.asdict(Options())
     merged = msgspec.to_builtins(base) if base else {}
     for name, value in given.items():
         if name not in fields:
             raise WideDeepError(f"There is no option {name!r}.{near_match(name, fields)}")
         if value is None:
             continue
-        if isinstance(value, str) and (fields[name].default == () or name in ("crosses", "wide", "deep")):
+        if isinstance(value, str) and (fields[name] == () or name in ("crosses", "wide", "deep")):
             value = [value]
         merged[name] = str(value) if name == "positive" else value
     return parse_as(Options, merged)

@@ -78,7 +78,7 @@ class Source:
         needed = list(dict.fromkeys(asked + (self._condition.columns if self._condition else []))) or self.columns[:1]
         self.require(needed)
         schema = {name: self._types.get(name) or self._type_of(name) for name in needed}
-        frames = _in_frames_of(rows, self._read(schema), pl.DataFrame(schema=schema))
+        frames = _in_frames_of(rows, self._read(schema), schema)
         unasked = pl.selectors.by_index(range(len(asked), len(needed)))
         return frames if needed == asked else (frame.drop(unasked) for frame in frames)
 
@@ -176,7 +176,7 @@ def _refuse_unequal_widths(headerless: list[Part]) -> None:
             )
 
 
-def _in_frames_of(most: int, frames: Iterable[pl.DataFrame], empty: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _in_frames_of(most: int, frames: Iterable[pl.DataFrame], schema: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
     waiting, height, any_yielded = [], 0, False
     for frame in frames:
         if not frame.height:
@@ -192,4 +192,4 @@ def _in_frames_of(most: int, frames: Iterable[pl.DataFrame], empty: pl.DataFrame
     if waiting:
         yield pl.concat(waiting)
     elif not any_yielded:
-        yield empty
+        yield pl.DataFrame(schema=schema)

@@ -165,6 +165,16 @@ def sqrt(builder: Any, given: Arguments) -> Any:
     return call(builder, "llvm.sqrt.v16f32", FLOATS, given.vector(0))
 
 
+@instruction(types.float32)
+def lane_sum(builder: Any, given: Arguments) -> Any:
+    total = given.vector(0)
+    for distance in (8, 4, 2, 1):
+        total = builder.fadd(
+            total, builder.shuffle_vector(total, total, WORDS([lane ^ distance for lane in range(LANES)]))
+        )
+    return builder.extract_element(total, WORD(0))
+
+
 @instruction(VECTOR)
 def at_least(builder: Any, given: Arguments) -> Any:
     """at_least(values, floor). NaN stays NaN, so that divergence shows."""

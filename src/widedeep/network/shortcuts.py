@@ -24,9 +24,11 @@ from widedeep.kernels.vector import (
     at_least,
     call,
     instruction,
+    lane_sum,
     load,
     padded,
     prefetch,
+    splat,
     spread,
     store,
 )
@@ -37,13 +39,17 @@ from widedeep.network.wiring import CHUNK, FIRST_LAYER, Scratch, Wiring, widest
 
 _PRODUCT_BYTES = 16 << 20  # past the processor's last cache, fetching a product costs as much as computing it
 _BAND = 64  # rows of weights: 128 columns of them stay in the first cache while a whole chunk reads them
-_ROWS_AHEAD = 2
+_ROWS_AHEAD, _STRIP = 2, 4 * LANES
+_FEW_OUTPUTS = 4  # these are cheaper one by one than as a vector of 16
 
 
 class Shortcuts(NamedTuple):
     products: Floats  # [ids, first layer's units]: an embedding times its slot's weights
     slots: Indices  # [slots with products, 2]: index in the batch, first row in `products`
     runs: Indices  # [runs, 2]: the ranges of input columns that must still be multiplied
+    last: (
+        Floats  # [outputs, inputs + 1]: the last layer's weights and bias where it has few outputs, and otherwise empty
+    )
 
 
 class Picks(NamedTuple):
@@ -72,7 +78,10 @@ class Products:
             if fits and placed.slot.kind == "id" and placed.width % LANES == 0:
                 chosen.append(placed)
                 self._first_rows[placed.column], rows = rows, rows + padded(placed.slot.size)
-        self._products = aligned_zeros(rows, units)
+        self._products = aligned_zeros(rows + _STRIP // LANES, units)  # `_start_sums` reads past a row's end
+        last = layout.layers[-1]
+        outputs = layout.outputs if layout.outputs <= _FEW_OUTPUTS and len(layout.layers) > 1 else 0
+        self._last = weights.layers[last.start : last.stop].reshape(-1, last.units)[:, :outputs].T.copy()
         for slot, row, column, _ in chosen:
             out = self._products[self._first_rows[column] :][: padded(slot.size)]
             embeddings = aligned_zeros(len(out), layout.embedding_dim)
@@ -91,7 +100,7 @@ class Products:
         slots = [(index, self._first_rows[column]) for _, index, _, column in wiring.embedded[kept]]
         if not self._layout.pair_term:
             wiring = wiring._replace(embedded=wiring.embedded[~kept], runs=runs)
-        return wiring, Shortcuts(self._products, np.array(slots, np.int64).reshape(-1, 2), runs)
+        return wiring, Shortcuts(self._products, np.array(slots, np.int64).reshape(-1, 2), runs, self._last)
 
 
 @instruction(types.int64)
@@ -196,14 +205,21 @@ def _start_sums(sums: Floats, shortcuts: Shortcuts, batch: Batch, rows: Indices,
     for row in range(len(rows)):
         for slot in range(len(slots)):
             places[row, slot] = slots[slot, 1] + batch.ids[uint64(rows[row]), uint64(slots[slot, 0])]
+    units = products.shape[1]
     for row in range(last | 1, -1, -1):  # whole pairs
         now, soon = places[min(row, last)], places[max(row - _ROWS_AHEAD, 0)]
-        for column in range(0, products.shape[1], LANES):
-            total = load(sums, (0, column))
+        for column in range(0, units, _STRIP):  # four vectors at a time, of which the last may lie past the row
+            first, second = load(sums, (0, column)), load(sums, (0, column + LANES))
+            third, fourth = load(sums, (0, column + 2 * LANES)), load(sums, (0, column + 3 * LANES))
             for slot in range(len(slots)):
-                prefetch(products, (soon[slot], column))
-                total += load(products, (now[slot], column))
-            store(sums, (row, column), total)
+                for step in range(0, _STRIP, LANES):
+                    prefetch(products, (soon[slot], column + step))
+                first += load(products, (now[slot], column))
+                second += load(products, (now[slot], column + LANES))
+                third += load(products, (now[slot], column + 2 * LANES))
+                fourth += load(products, (now[slot], column + 3 * LANES))
+            for vector, total in enumerate((first, second, third, fourth)):
+                store(sums, (row, column + vector * LANES), total, units - column - vector * LANES)
 
 
 @routine
@@ -239,7 +255,8 @@ def run_short_layers(
             matmul(out, left, right, whole_steps(len(rows)), end - begin, units, wiring.paired, not context)
     if context:
         return
-    for layer in range(1, len(wiring.layers)):
+    last = shortcuts.last
+    for layer in range(1, len(wiring.layers) - (len(last) > 0)):
         depth, units, start, _ = layer_sizes(wiring.layers, layer)
         _pick(picks, sums, len(rows), np.int64(0), depth, float32(0.0))
         for row in range(len(rows) + len(rows) % 2):
@@ -247,5 +264,10 @@ def run_short_layers(
                 store(sums, (row, column), load(weights.layers, start + depth * units + column))
         _add_picked(sums, picks, len(rows), depth, packed[start:], depth, units)
     for row in range(len(rows)):
-        for column in range(0, units, LANES):
+        for output in range(len(last)):
+            total = splat(0.0)
+            for column in range(0, units, LANES):
+                total += at_least(load(sums, (row, column)), 0.0) * load(last, (output, column))
+            logits[row, output] += lane_sum(total) + last[output, units]
+        for column in range(0, 0 if len(last) else units, LANES):
             store(logits, (row, column), load(logits, (row, column)) + load(sums, (row, column)))
