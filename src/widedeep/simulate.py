@@ -31,6 +31,7 @@ RULES = (
 )
 _TASTES = 2
 _INSTALLED = 8  # apps on each user's phone
+_PAIRS_AT_ONCE = 200_000
 _RULE_OWNERS = 0.15  # the share of users who have each rule's first app, whatever their taste
 _RULE_EXPOSURE = 12  # how many times as often as other apps a rule's second app is shown
 _DEVICES = ("phone", "tablet", "laptop")
@@ -52,11 +53,8 @@ class AppStore:
         self._appeal = random.normal(0, 0.3, apps)
         self._devices = random.integers(len(_DEVICES), size=users)
 
-        # Adding Gumbel noise and taking the largest draws from a softmax without replacement.
-        liking = 5 * self._tastes @ self._styles.T + random.gumbel(size=(users, apps))
-        liking[:, : len(named)] = -np.inf
-        liking[:, : len(RULES)][random.random((users, len(RULES))) < _RULE_OWNERS] = np.inf
-        self._installed = np.sort(np.argpartition(-liking, _INSTALLED)[:, :_INSTALLED])
+        parts = np.array_split(self._tastes, -(-users * apps // _PAIRS_AT_ONCE))
+        self._installed = np.concatenate([self._phones(tastes, random) for tastes in parts])
 
     def log(self, rows: int, day: int = 0) -> pl.DataFrame:
         """A day's impressions: user, installed (a list), device, app, genre, hour and label (1 for an install)."""
@@ -76,6 +74,14 @@ class AppStore:
         each_user, each_app = np.divmod(np.arange(users * len(self.apps)), len(self.apps))
         new = ~self._has(each_user, each_app)
         return self._frame(each_user[new], each_app[new], np.full(new.sum(), 12))
+
+    def _phones(self, tastes: Doubles, random: np.random.Generator) -> Indices:
+        """Each app comes after a wait that liking shortens. The first few are a softmax's draws without repeats."""
+        waits = random.standard_exponential((len(tastes), len(self.apps)), np.float32)
+        waits *= np.exp((-5 * tastes @ self._styles.T).astype(np.float32))
+        waits[:, : 2 * len(RULES)] = np.inf
+        waits[:, : len(RULES)][random.random((len(tastes), len(RULES))) < _RULE_OWNERS] = -1
+        return np.sort(np.argpartition(waits, _INSTALLED)[:, :_INSTALLED])
 
     def _has(self, users: Indices, apps: Indices) -> np.ndarray:
         return np.asarray((self._installed[users] == apps[:, None]).any(1))

@@ -1,5 +1,6 @@
 """The command line. A command is a module of this package with a function of the same name, loaded when it is run."""
 
+import gc
 import io
 import os
 import sys
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, and 128 plus a signal's number as shells do."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours
+        gc.set_threshold(100_000)  # importing and compiling make millions of objects, and next to no garbage
+        arguments = sys.argv[1:]
     try:
         status = _build_app(arguments[0] if arguments else None)(arguments)
         sys.stdout.flush()

@@ -17,9 +17,10 @@ from widedeep.batch import Block, Floats, Ids, Indices, span_positions
 from widedeep.config import Names, Task
 from widedeep.features.encoding import Encoding
 from widedeep.kernels.hashing import mix
-from widedeep.kernels.jit import kernel
-from widedeep.kernels.keytable import slot_count
+from widedeep.kernels.jit import inline, kernel
+from widedeep.kernels.keytable import AHEAD, slot_count
 from widedeep.kernels.threads import cores, together
+from widedeep.kernels.vector import prefetch
 from widedeep.network.losses import activate
 
 _RIDGE = 2.0
@@ -52,7 +53,7 @@ def search_crosses(
     sample = sample.take(np.argsort(held_out[:rows], kind="stable"))
     fit = _Fit(sample, rows - int(held_out[:rows].sum()), task, offset, threads)
     everyone = np.arange(rows, dtype=np.int32)
-    columns, lists, singles = {}, set(), []
+    columns, lists = {}, set()
     for name, (is_list, index, _) in encoding.members.items():
         if not is_list:
             columns[name] = _compact(sample.batch.ids[:, index], everyone)
@@ -176,6 +177,11 @@ class _Fit:
         self._slopes[..., 1] = self._weights if self._squared else self._weights * scores * (1 - scores)
 
 
+@inline
+def _pair(first: _Cells, second: _Cells, entry: int) -> int:
+    return np.int64(first.cells[uint64(entry)]) * second.size + second.cells[uint32(first.rows[uint64(entry)])]
+
+
 @kernel
 def _try(
     first: _Cells, second: _Cells, slopes: Floats, fitted: int, rows: int, fitted_entries: int, entries: int,
@@ -185,7 +191,7 @@ def _try(
     count = first.size * second.size
     if count <= entries:
         for entry in range(entries):
-            cells[entry] = first.cells[entry] * second.size + second.cells[uint32(first.rows[entry])]
+            cells[entry] = _pair(first, second, entry)
     else:  # number the pairs that occur, by their slots in a hash table
         count = 2
         while count < 2 * entries:
@@ -194,7 +200,8 @@ def _try(
         for slot in range(count):
             slots[slot] = -1
         for entry in range(entries):
-            pair = np.int64(first.cells[entry]) * second.size + second.cells[uint32(first.rows[entry])]
+            prefetch(slots, mix(_pair(first, second, min(entry + AHEAD, entries - 1))) & mask)
+            pair = _pair(first, second, entry)
             place = mix(pair) & mask
             while (slots[place] != pair) & (slots[place] != -1):
                 place = (place + uint64(1)) & mask

@@ -42,8 +42,8 @@ class State:
         return arrays
 
     def copy_from(self, arrays: dict[str, np.ndarray]) -> None:
-        for name, array in self.arrays().items():
-            array[:] = arrays[name]
+        for name, array in arrays.items():
+            self.arrays()[name][:] = array
 
     def add_to_bias(self, layout: Layout, shift: np.ndarray) -> None:
         if not layout.layers:
