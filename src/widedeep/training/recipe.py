@@ -73,7 +73,7 @@ def _auto(rows: int) -> Recipe:
         hidden=(256, 128) if rows >= 10_000 else (128, 64),
         min_count=1,
         rules=wide._replace(
-            embedding_rate=0.05,
+            embedding_rate=0.035,
             shrink=0.3,
             layer_rate=2e-3 if rows >= 10_000 else 4e-3,
             adam=True,
@@ -88,5 +88,5 @@ def _auto(rows: int) -> Recipe:
         ramps=16,
         even=True,
         pair_term=True,
-        pair_gain=3.0,
+        pair_gain=30.0,
     )
