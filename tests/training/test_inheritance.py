@@ -37,9 +37,10 @@ def test_everything_is_carried_over_by_value(preset, tmp_path):
     model, before = wd.load(tmp_path / "m.wd"), (tmp_path / "m.wd").read_bytes()
     news = pl.DataFrame({"item": "new", "shop": "new", "size": 0.5, "y": [True, False] * 300})
     news = news.with_columns(tags=pl.concat_list("item"), w=1.0)
-    later = again(news, model, learning_rate=1e-12, embedding_rate=1e-12, wide_rate=1e-6, valid_fraction=0)
+    rates = {"learning_rate": 1e-12, "embedding_rate": 1e-12, "wide_rate": 1e-6}
+    later = again(news, model, **rates, valid_fraction=0, batch_size=600, epochs=1)
     assert next(iter(counts(later))) == "new"
-    tolerance = 1e-3 if preset == "paper" else 0.05  # under `auto` the statistics fade a little
+    tolerance = 1e-3 if preset == "paper" else 0.03  # under `auto` the statistics fade, and the layers' average moves
     before_odds, after_odds = (np.log(p / (1 - p)) for p in (model.predict(rows), later.predict(rows)))
     assert np.std(after_odds - before_odds) < tolerance  # the bias alone is fitted to the new rows
     model.save(tmp_path / "m.wd")

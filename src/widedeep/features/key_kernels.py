@@ -22,7 +22,9 @@ _ZERO, _ONE, _EIGHT, _TEN = np.uint64(0), np.uint64(1), np.uint64(8), np.uint64(
 _SPACE, _MINUS, _POINT, _DIGIT_ZERO = (np.uint64(ord(character)) for character in " -.0")
 _TRUE, _FALSE, _NAN, _LOWER_NAN = (np.uint64(int.from_bytes(w, "little")) for w in (b"true", b"false", b"NaN", b"nan"))
 _LOWER_FOUR, _LOWER_FIVE = np.uint64(0x20202020), np.uint64(0x2020202020)
-_LOW_BITS, _LETTER_BITS, _HIGH_BITS = (np.uint64(0x0101010101010101 * bit) for bit in (0x01, 0x40, 0x80))
+_LOW_BITS, _LETTER_BITS, _HIGH_BITS, _DIGIT_ZEROS, _ABOVE_NINE = (
+    np.uint64(0x0101010101010101 * byte) for byte in (0x01, 0x40, 0x80, 0x30, 0x76)
+)
 _ALL_BITS = np.uint64(2**64 - 1)
 _INT64_MAX, _INT64_DIGITS = np.uint64(2**63 - 1), np.uint64(19)
 
@@ -56,8 +58,13 @@ def _integer_key(value: int) -> int:
 @inline
 def _text_key(text: Bytes, start: int, stop: int) -> int:
     """An integer in its shortest spelling, give or take a final ".0", has that integer's key."""
-    if _word(text, start, min(stop - start, _EIGHT)) & _LETTER_BITS:
+    word = _word(text, start, min(stop - start, _EIGHT))
+    if word & _LETTER_BITS:
         return _bytes_key(text, start, stop)
+    if stop - start <= _EIGHT:
+        digits = (word ^ _DIGIT_ZEROS) << _EIGHT * (_EIGHT - (stop - start))
+        if not (digits | digits + _ABOVE_NINE) & _HIGH_BITS and (text[start] != _DIGIT_ZERO or stop - start == _ONE):
+            return _integer_key(_eight_digits(digits))
     negative = uint64(text[start] == _MINUS)
     first = end = start + negative
     magnitude = _ZERO
@@ -69,6 +76,14 @@ def _text_key(text: Bytes, start: int, stop: int) -> int:
             return _integer_key(_ZERO - magnitude if negative else magnitude)
         stop = end
     return _bytes_key(text, start, stop)
+
+
+@inline
+def _eight_digits(digits: int) -> int:
+    """The number whose digits are these bytes, the first in the lowest. A loop over them would mispredict its end."""
+    digits = (digits * _TEN + (digits >> _EIGHT)) & uint64(0x00FF00FF00FF00FF)
+    digits = (digits * uint64(100) + (digits >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    return (digits * uint64(10_000) + (digits >> uint64(32))) & uint64(0xFFFFFFFF)
 
 
 @inline

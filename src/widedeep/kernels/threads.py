@@ -10,7 +10,7 @@ import os
 import platform
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
@@ -68,6 +68,12 @@ def together(work: Callable[[int], object], count: int) -> None:
         wait(begun)
     for other in begun:
         other.result()
+
+
+def side_by_side(jobs: Sequence[Callable[[], object]], threads: int) -> None:
+    """Call each job, on up to this many threads. The first runs on the caller's."""
+    count = min(threads, cores(), len(jobs))
+    together(lambda first: [job() for job in jobs[first::count]], count)
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -1,11 +1,12 @@
 """Where the rows live. Training reaches them only through a `Site`: this machine, or a cluster's workers."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Protocol, cast
 
 from widedeep.features.encoder import Encoder
 from widedeep.features.vocabulary import Census
-from widedeep.kernels.threads import cores
+from widedeep.kernels.threads import cores, side_by_side
 from widedeep.model.fingerprints import Hasher, Overlap, Print
 from widedeep.network.layout import Layout
 from widedeep.network.optimisers import Rules
@@ -70,10 +71,14 @@ class Machine:
 
     def survey(self, counts: Counts) -> Chunk:
         sampler, parser = Sampler(self._options), self._inputs.parser
-        for frame, chunk in parse_chunks(self._frames, parser, self._options, self._threads):
-            counts.add(frame, chunk.keyed, parser, self._threads)
+
+        def keep(chunk: Chunk) -> None:
             sampler.add(chunk)
             self._chunks.append(chunk)
+
+        for frame, chunk in parse_chunks(self._frames, parser, self._options, self._threads):
+            uses = partial(counts.add, frame, chunk.keyed, parser, self._threads), partial(keep, chunk)
+            side_by_side(uses, self._threads)
         return sampler.sample()
 
     def count_crosses(self, census: Census, encoder: Encoder) -> None:
