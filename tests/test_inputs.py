@@ -178,6 +178,34 @@ def test_a_number_takes_its_thousands_mark_from_the_label():
     assert fit(written).parser.frame(written[:2]).numbers.tolist() == [[1200, 950]]
 
 
+@pytest.mark.parametrize("role", [{"lists": {"pair": ","}}, {"text": "PAIR"}, {"item": "pair"}, {"group": "pair"}])
+def test_a_list_or_an_id_with_a_comma_gives_the_label_no_decimal_mark(role):
+    rows = pl.DataFrame({"pair": ["3,17", "4,21"] * 50, "city": ["a", "b"] * 50, "y": ["1.125", "2.375"] * 50})
+    model = fit(rows, task="regression", epochs=1, **role)
+    assert model.description.labels.center == [1.75] and model.evaluate(rows)["rmse"] < 2
+
+
+@pytest.mark.parametrize(("classes", "task"), [(["1,2", "3", "1,2,3"], None), (["1,2", "3", "2,3"], "multiclass")])
+def test_classes_with_commas_give_a_number_no_decimal_mark(classes, task):
+    rows = pl.DataFrame({"size": ["1.125", "2.375", "3.625"] * 40, "y": classes * 40})
+    assert fit(rows, task=task, epochs=1).parser.frame(rows[:2]).numbers.tolist() == [[1.125, 2.375]]
+
+
+@pytest.mark.parametrize("keys", [("sensor_1", "sensor_2"), ("reading9", "reading10"), ("score_a", "score_b")])
+def test_keys_of_one_series_are_no_misspellings(keys):
+    rows = [{keys[n % 2]: n / 7, "city": f"c{n % 3}", "y": n // 2 % 2} for n in range(100)]
+    model, full = fit(rows, ignore=keys[1], epochs=1), [dict.fromkeys(keys) | row for row in rows]
+    np.testing.assert_array_equal(model.predict(rows), model.predict(full))
+    assert model.rank({}, rows).equals(model.rank({}, full))
+
+
+def test_a_float32_category_has_one_key_in_dicts_and_in_a_frame():
+    rows = [{"size": np.float32([0.1, 0.2, np.nan][n % 3]), "y": int(n % 3 == 0)} for n in range(90)]
+    model = fit(rows, categorical="size", epochs=1)
+    assert set(model.vocabularies()[0].names.drop_nulls()) >= {"0.1", "0.2"}
+    np.testing.assert_array_equal(model.predict(rows), model.predict(pl.DataFrame({"size": [0.1, 0.2, None] * 30})))
+
+
 @pytest.mark.parametrize("form", ["few dicts", "many dicts", "JSON Lines"])
 def test_a_misspelt_key_is_refused_and_another_letter_case_is_read(log, form, tmp_path):
     model, row = fit(log, epochs=1), {"app": "a1", "age": 30, "tags": []}

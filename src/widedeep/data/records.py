@@ -1,5 +1,6 @@
 """Rows that each bring their own keys: dicts and JSON objects."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from widedeep.errors import WideDeepError
 
 Record = Mapping[Any, Any]
 _STRANGERS_CHECKED = 32  # each row may bring names of its own
+_SERIAL = re.compile(r"\d+|(?<=[ _.-])[a-z]$")
 
 
 def regular_columns(records: Sequence[Record]) -> dict[Any, list[Any]] | None:
@@ -69,9 +71,7 @@ class Fields:
         sparse = [name for name in known if 0 < counts[name] < self._records]
         strangers = sorted((key for key in self._counts if _name(key) not in known), key=self._counts.__getitem__)
         suspects = {
-            key: close
-            for key in strangers[:_STRANGERS_CHECKED]
-            if (close := get_close_matches(_name(key), sparse, cutoff=0.8))
+            key: close for key in strangers[:_STRANGERS_CHECKED] if (close := _near_spellings(_name(key), sparse))
         }
         places: dict[Any, int] = {}
         for place, record in enumerate(records if suspects else (), first):
@@ -88,6 +88,12 @@ class Fields:
                 f"{row} {places[key]} has {key!r} where other rows have {known[close[0]]!r}. "
                 f"Correct it, or send {known[close[0]]!r} too, as null."
             )
+
+
+def _near_spellings(name: str, others: list[str]) -> list[str]:
+    """Names of one series, as sensor_1 and sensor_2 or score_a and score_b are, differ on purpose."""
+    series = _SERIAL.sub("#", name)
+    return get_close_matches(name, [other for other in others if _SERIAL.sub("#", other) != series], cutoff=0.8)
 
 
 def _name(key: Any) -> str:

@@ -18,6 +18,7 @@ _TYPES = {
     str: pl.String(),
     bool: pl.Boolean(),
     float: pl.Float64(),
+    np.float32: pl.Float32(),  # as a double, 0.1 would gain digits and so another key
     datetime.date: pl.Date(),
     datetime.datetime: pl.Datetime("us"),
     datetime.timedelta: pl.Duration("us"),
@@ -28,7 +29,7 @@ _PERIOD = "pandas.period"
 def column_of(name: str, values: list[Any]) -> pl.Series:
     """A typed column where the values share a type that holds them exactly; else text, or lists of text."""
     kinds = set(map(type, values)) - {type(None)}
-    if len(kinds) > 1 or not kinds <= {str, int, float, list}:
+    if len(kinds) > 1 or not kinds <= {str, int, float, np.float32, list}:
         values = list(map(plain, values))
         kinds = set(map(type, values)) - {type(None)}
     if not kinds:
@@ -37,7 +38,7 @@ def column_of(name: str, values: list[Any]) -> pl.Series:
         return list_column(name, values)
     if len(kinds) == 1 and (dtype := _TYPES.get(next(iter(kinds)))):
         column = pl.Series(name, values, dtype)
-        return column.fill_nan(None) if dtype == pl.Float64 else column
+        return column.fill_nan(None) if dtype.is_float() else column
     if kinds == {Decimal} and _fit_one_decimal([value for value in values if value is not None]):
         return pl.Series(name, values)
     if kinds <= {int, float}:

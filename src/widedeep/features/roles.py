@@ -61,7 +61,8 @@ def infer_schema(sample: pl.DataFrame, options: Options, typed: bool | Collectio
             role, dropped[f"{name}'s date"] = role[:-1], "too large unscaled; `numeric` keeps it"
         held = options.training_only
         features += [replace(f, training_only=True) if name in held or f.name in held else f for f in role]
-    targets = [texts[name] for name in named["label"] + named["weight"] if name in texts]
+    numeric = named["weight"] + ([] if options.task == "multiclass" else named["label"])
+    targets = [texts[name] for name in numeric if name in texts and _holds_numbers(texts[name])]
     schema = Schema(_share_marks(features, texts, targets), dropped, times)
     _check(schema, named, [spelled.get(name, name) for name in sample.columns])
     return schema
@@ -94,6 +95,10 @@ def _as_used(role: Role, cells: pl.Series, options: Options, named: dict[str, li
             raise BadCell("holds fractions, and `shared` is for ids. Remove it, or name it in `categorical`.")
         return [category(cells)]
     return role
+
+
+def _holds_numbers(text: pl.Series) -> bool:
+    return not readings_of(text.head(1024)).unreadable.any()
 
 
 def _share_marks(features: list[Feature], texts: dict[str, pl.Series], targets: list[pl.Series]) -> list[Feature]:

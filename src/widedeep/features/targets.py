@@ -1,11 +1,13 @@
 """Labels, weights, groups and times, from a frame to `Targets`."""
 
+from itertools import chain
+
 import numpy as np
 import polars as pl
 
 from widedeep.batch import Doubles, Floats, Targets
 from widedeep.config import Options
-from widedeep.features.cells import BadCell, find_column, naming
+from widedeep.features.cells import BadCell, find_column, match_columns, naming
 from widedeep.features.keys import text_keys
 from widedeep.features.labels import Labels
 from widedeep.features.numbers import decimal_among, fits_both_marks, marks_of, read_numbers, settled
@@ -51,9 +53,13 @@ def read_targets(
 def decimal_of(frame: pl.DataFrame, options: Options) -> DecimalMark | None:
     """The decimal mark that the frame's columns show, if a label or a weight such as 1,234 needs one."""
     targets = (_cells(frame, column) for column in (*options.label, options.weight))
-    if any(cells is not None and fits_both_marks(cells) for cells in targets):
-        return decimal_among(column for column in frame if column.name not in options.categorical)
-    return None
+    if not any(cells is not None and fits_both_marks(cells) for cells in targets):
+        return None
+    # In a list or an id, 3,17 is no number, and so says nothing of how numbers are written.
+    others = [*options.categorical, *options.lists, *chain(*options.list_weights.items()), *options.text]
+    others += [*chain(*options.shared), *filter(None, (options.user, options.item, options.group))]
+    skipped = set(match_columns(others, frame.columns).values())
+    return decimal_among(column for column in frame if column.name not in skipped)
 
 
 def _cells(frame: pl.DataFrame, column: str | None) -> pl.Series | None:
