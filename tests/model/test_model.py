@@ -101,6 +101,13 @@ def test_a_fresh_side_table_must_share_ids_with_the_old_one(log, tmp_path, capsy
     assert model.with_tables(item_table=numbered, check=False).parser.side_tables[0].frame.height == 3
 
 
+def test_a_fresh_side_table_may_have_a_column_named_after_its_key(log):
+    items = pl.DataFrame({"app": ["a0", "a1"], "app.maker": ["x", "y"]})  # as flattened JSON names it
+    model = fit(log, item="app", item_table=items, epochs=1)
+    fresh = model.with_tables(item_table=items.with_columns(pl.col("app.maker").reverse()))
+    assert fresh.parser.side_tables[0].frame.to_dict(as_series=False) == {"app": ["a0", "a1"], "app.maker": ["y", "x"]}
+
+
 def test_a_warm_start_reads_its_side_table_in_the_given_encoding(log, tmp_path):
     model = fit(log, item="app", item_table=pl.DataFrame({"app": ["a0", "a1"], "maker": ["é", "è"]}), epochs=1)
     (tmp_path / "items.csv").write_text("app,maker\na2,é\na3,è\n", "latin-1")

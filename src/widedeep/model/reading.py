@@ -54,8 +54,10 @@ def refreshed(old: SideTable | None, data: Data, option: str, encoding: str) -> 
     """A table to take the place of `old`, with the same columns; and the files that it was read from."""
     if old is None:
         raise WideDeepError(f"This model was trained without `{option}`, so it cannot use one. Train afresh.")
-    written = {column.removeprefix(f"{old.key}."): column for column in old.columns}
-    source = open_source(data, Reading(encoding=encoding), expected=[old.key, *written])
+    # `keep_apart` may have put the key before a name, or the user may have.
+    bare = {column: column.removeprefix(f"{old.key}.") for column in old.columns}
+    source = open_source(data, Reading(encoding=encoding), expected=[old.key, *dict.fromkeys([*bare, *bare.values()])])
+    written = {column if column in source.columns else bare[column]: column for column in old.columns}
     source.require(written)
     table = read_side_table(old.key, source)
     return SideTable(old.key, table.select(written).frame.rename(written), table.written), source.paths
