@@ -151,3 +151,12 @@ def test_a_warm_start_adds_rows_and_counts_none_twice(shop, orders, tmp_path):
 def test_mistakes_are_named(fit, orders, options, words):
     with pytest.raises(wd.WideDeepError, match=words):
         fit(orders[:3000], **options)
+
+
+def test_item_vectors_far_from_zero_are_scaled_by_their_size():
+    """They are not centred, so a scale from their spread alone would give the layers inputs in the tens."""
+    random = np.random.default_rng(0)
+    log = pl.DataFrame({"user": random.integers(40, size=900), "item": random.integers(30, size=900)})
+    items = pl.DataFrame({"item": range(30), "picture": random.normal(5, 0.1, (30, 8)).tolist()})
+    model = wd.train(log, user="user", item="item", item_table=items, epochs=1, verbose=False)
+    assert model.description.encoding.vector_scales == pytest.approx([0.3 / 5], rel=0.02)

@@ -16,7 +16,7 @@ from widedeep.network.weights import initial_weights
 from widedeep.recommend.log import Log
 from widedeep.recommend.ranker import HISTORY, Pairs, Ranker
 from widedeep.recommend.records import Records, Roles
-from widedeep.training.plan import listed_crosses
+from widedeep.training.plan import listed_crosses, vector_scales
 from widedeep.training.recipe import Recipe
 from widedeep.training.slots import plan_layout
 from widedeep.training.state import State
@@ -68,14 +68,13 @@ def fit_encoder(records: Records, base: Log, options: Options, recipe: Recipe, e
     groups = ((features[0].name, features[-1].name), *((feature.name,) for feature in features[1:-1]))
     numbers, crossed = [f.name for f in schema.numbers], {name for cross in crosses for name in cross.features}
     scales = earlier.encoder.scales if earlier else [fit_scale(values, "quantile", True) for values in sample.numbers]
-    spreads = np.split(sample.vectors, np.cumsum([f.width for f in schema.vectors], dtype=int), 1)[:-1]
     encoding = Encoding(
         schema,
         groups,
         crosses,
         crossable=tuple(name for name in numbers if name in crossed),
         flagged=tuple(numbers),
-        vector_scales=tuple(0.3 / (float(part.std()) or 0.3) for part in spreads),
+        vector_scales=vector_scales(schema, sample.vectors),
     )
     budget = options.max_entries // len(groups)
     keys = [_common(values, recipe.min_count, budget) for values in _values(sample)]

@@ -81,7 +81,7 @@ def plan_encoder(survey: Survey, recipe: Recipe, held_out: Callable[[Targets], n
         flagged=tuple(name for name, values in zip(numbers, sample.numbers, strict=True) if np.isnan(values).any()),
         products=options.numeric_crosses,
         scaling=options.scaling,
-        vector_scales=_vector_scales(schema, sample.vectors),
+        vector_scales=vector_scales(schema, sample.vectors),
         held=_held_ids(survey, vocabularies),
         held_numbers={
             feature.name: float(np.nanmedian(values))
@@ -158,7 +158,7 @@ def _freeze(census: Census, min_count: int, what: str) -> list[Vocabulary]:
     return vocabularies
 
 
-def _vector_scales(schema: Schema, vectors: np.ndarray) -> tuple[float, ...]:
+def vector_scales(schema: Schema, vectors: np.ndarray) -> tuple[float, ...]:
     """Factors that give each vector's values the spread of a scaled number."""
     parts = np.split(vectors, np.cumsum([feature.width for feature in schema.vectors], dtype=int), 1)[:-1]
     return tuple(0.3 / (float(np.sqrt(np.square(part, dtype=np.float64).mean())) or 0.3) for part in parts)
