@@ -15,6 +15,7 @@ from widedeep.features.keys import MISSING, canonical_texts, text_keys
 
 BITS = 2**64 - 1
 TEXTS = st.text() | st.text("01279.- \0\tenNatruTE", max_size=24) | st.integers(-(2**65), 2**65).map(str)
+TEXTS |= st.text("0123456789/:°", max_size=9)  # the neighbours of digits, round the length of one word
 TEXTS |= st.sampled_from(["TRUE", " False", "NaN", "-0", "-0.0", "1.", f"{2**63}.0", str(2**63 - 1), str(-(2**63))])
 
 

@@ -243,3 +243,25 @@ def test_a_killed_worker_costs_no_rows(two, save, monkeypatch):
     assert killed[0] not in two.run(os.getpid).values()
     assert_same_counts(model, whole)
     np.testing.assert_array_equal(model.predict(TEST), whole.predict(TEST))
+
+
+@pytest.mark.parametrize("victims", [1, 2])
+def test_workers_killed_between_legs_cost_nothing(victims, two, save, monkeypatch):
+    """The state stays on one worker after a leg. It dies then, alone or with every other copy."""
+    data, teach, killed = save(clicks(8000)), rounds.Rounds.__call__, []
+    two.wait_for_workers(2)
+    whole = fit(data, cluster=two, epochs=1, preset="paper")
+
+    def teach_then_kill(self, course, state, *rest):
+        loss = teach(self, course, state, *rest)
+        if state.position.legs == 1 and not killed:
+            (holders,) = two.who_has(self._states[course, 2]).values()
+            killed.extend(two.run(os.getpid, workers=list(holders) if victims == 1 else None).values())
+            for process in killed:
+                os.kill(process, signal.SIGKILL)
+        return loss
+
+    monkeypatch.setattr(rounds.Rounds, "__call__", teach_then_kill)
+    model = fit(data, cluster=two, epochs=1, preset="paper")
+    assert len(killed) == victims
+    np.testing.assert_array_equal(model.predict(TEST), whole.predict(TEST))

@@ -15,10 +15,14 @@ ROWS = pl.DataFrame({name: random.integers(size, size=2500).astype(str) for name
 )
 
 
-@pytest.mark.parametrize("preset", ["auto", "paper"])
+@pytest.mark.parametrize(("preset", "classes"), [("auto", 2), ("paper", 2), ("paper", 4), ("auto", 5)])
 @pytest.mark.parametrize(("hidden", "dim"), [((), 16), ((213, 130, 7), 32), ((64,), 5)])
-def test_they_give_the_same_logits(preset, hidden, dim, monkeypatch):
-    model = wd.train(ROWS, label="y", preset=preset, hidden=hidden, embedding_dim=dim, epochs=1, verbose=False)
+def test_they_give_the_same_logits(preset, classes, hidden, dim, monkeypatch):
+    rows = ROWS.with_columns(y=(pl.int_range(2500) % classes).cast(pl.String)) if classes > 2 else ROWS
+    options = {"task": "multiclass"} if classes > 2 else {}
+    model = wd.train(
+        rows, label="y", preset=preset, hidden=hidden, embedding_dim=dim, epochs=1, verbose=False, **options
+    )
     parts = model.description.layout, model.weights
     scorers = [model.scorer]
     monkeypatch.setattr(shortcuts, "_PRODUCT_BYTES", 100_000)  # some tables have products, and some do not

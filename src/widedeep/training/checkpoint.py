@@ -45,12 +45,9 @@ class Checkpoint:
                 f"{self._file.parent} holds the checkpoint of an unfinished run with other data or options. "
                 "Give those again to resume it, or empty the folder, or choose another `checkpoint`."
             )
-        for name, array in state.arrays().items():
-            array[:] = tensors.pop(name)
-        state.position, state.best = (
-            saved.position,
-            {name.removeprefix("best/"): each for name, each in tensors.items()},
-        )
+        state.copy_from({name: tensors.pop(name) for name in state.arrays()})
+        state.position = saved.position
+        state.best = {name.removeprefix("best/"): each for name, each in tensors.items()}
         say(f"Resuming from the checkpoint in {self._file.parent}, after {saved.position.steps:,} steps.")
         return state
 

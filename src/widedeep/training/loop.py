@@ -80,11 +80,9 @@ class Trainer:
         while position.legs < recipe.epochs * course.checks:
             if self.valid.rows and position.legs - position.best_legs >= recipe.patience:
                 break
-            scale = position.scales[-1] if position.scales else 1.0
             if position.legs > position.best_legs and self.valid.rows:
-                scale *= recipe.cut
-            position.scales.append(scale)
-            check = self._leg(state, course, scale, f"Epoch {position.legs // course.checks + 1}")
+                position.scale *= recipe.cut
+            check = self._leg(state, course, f"Epoch {position.legs // course.checks + 1}")
             if self.valid.rows:
                 check.valid_loss, check.valid_auc = self._validate(state, unseen)
                 if position.best_loss is None or check.valid_loss < position.best_loss:
@@ -103,11 +101,12 @@ class Trainer:
         say(f"Learning the {self.valid.rows:,} held-out rows too.")
         course.count(0)
         while position.legs < course.checks * min(position.best_legs / self.checks, 1):
-            self._leg(state, course, position.scales[position.best_legs - 1], "Finishing")
+            self._leg(state, course, "Finishing")
             self.after_leg(state)
 
-    def _leg(self, state: State, course: Course, scale: float, title: str) -> Check:
+    def _leg(self, state: State, course: Course, title: str) -> Check:
         position, rules, began = state.position, self.recipe.rules, time.perf_counter()
+        scale = position.scale
         rules = rules._replace(
             layer_rate=scale * rules.layer_rate,
             embedding_rate=scale * rules.embedding_rate,

@@ -17,9 +17,10 @@ class Position(msgspec.Struct):
     stage: int = 0
     legs: int = 0  # done in this stage
     steps: int = 0
-    scales: list[float] = []  # of the rates, in each leg of the first stage
+    scale: float = 1.0  # of the deep part's rates
     best_legs: int = 0
     best_steps: int = 0
+    best_scale: float = 1.0
     best_loss: float | None = None
     history: list[Check] = []
 
@@ -54,10 +55,11 @@ class State:
     def keep_as_best(self, loss: float) -> None:
         position = self.position
         position.best_loss, position.best_legs, position.best_steps = loss, position.legs, position.steps
+        position.best_scale = position.scale
         self.best = self.best or {name: np.empty_like(array) for name, array in self.arrays().items()}
         for name, array in self.arrays().items():
             self.best[name][:] = array
 
     def return_to_best(self) -> None:
         self.copy_from(self.best)
-        self.position.steps, self.best = self.position.best_steps, {}
+        self.position.steps, self.position.scale, self.best = self.position.best_steps, self.position.best_scale, {}

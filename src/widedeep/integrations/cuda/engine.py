@@ -69,7 +69,7 @@ class TorchEngine:
         rows = max(_ROWS_A_STRETCH // self._batch_size, 1) * self._batch_size
         for lesson in lessons:
             for begin in range(0, len(lesson.order), rows):
-                yield lesson._replace(order=lesson.order[begin : begin + rows])
+                yield lesson.part(begin, begin + rows)
 
     def _stage(self, lesson: Lesson) -> _Staged:
         (batch, targets), order, noise = lesson.block, lesson.order, lesson.noise
