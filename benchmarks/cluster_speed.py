@@ -4,6 +4,7 @@ python benchmarks/cluster_speed.py speed          two workers against one, on th
 python benchmarks/cluster_speed.py merge          the bytes and the time of one merge, on the medium shape
 python benchmarks/cluster_speed.py accuracy       test AUC with 2 and 4 workers, on 5M simulated rows
 python benchmarks/cluster_speed.py accuracy --data FOLDER      ... on its train.parquet and test.parquet
+python benchmarks/cluster_speed.py rules --data FOLDER         test AUC with 4 workers, by merge rule
 """
 
 import argparse
@@ -108,9 +109,26 @@ def accuracy(folder: Path, presets: list[str], seeds: int) -> None:
             print(f"{count} workers  ", *summary(score(client)), flush=True)
 
 
+def rules(folder: Path) -> None:
+    def use(scale: float) -> None:
+        def move(values, squares, *changes):
+            for rows, sums in changes:
+                values[rows] += scale * sums[:, : values.shape[1]]
+                squares[rows] += sums[:, values.shape[1] : -2]
+
+        merging._move = move
+
+    with workers(4) as client:
+        for name, scale in {"summed and scaled": None, "summed": 1, "averaged": 1 / 4}.items():
+            if scale:
+                client.run(use, scale)
+            model = wd.train(folder / "train.parquet", label="label", cluster=client, verbose=False)
+            print(f"Table rows {name}: {model.evaluate(folder / 'test.parquet')['auc']:.4f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["speed", "merge", "accuracy"])
+    parser.add_argument("what", choices=["speed", "merge", "accuracy", "rules"])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--presets", nargs="+", default=["auto", "paper"])
     parser.add_argument("--seeds", type=int, default=1)
@@ -121,6 +139,8 @@ def main() -> None:
             speed(folder)
         elif arguments.what == "merge":
             merge()
+        elif arguments.what == "rules":
+            rules(arguments.data)
         elif arguments.data:
             accuracy(arguments.data, arguments.presets, arguments.seeds)
         else:

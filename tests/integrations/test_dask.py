@@ -211,12 +211,12 @@ def test_a_cluster_that_cannot_work_is_named(save, monkeypatch):
         fit(data, cluster=empty)
 
 
-@pytest.mark.parametrize(("preset", "seeds"), [("auto", 1), ("paper", 3)])
-def test_retail_is_as_accurate_as_on_one_machine(preset, seeds, two, four, shared_data):
-    """On one machine, `paper` moves by up to 0.008 with the seed, so it takes a mean."""
+@pytest.mark.parametrize(("preset", "epochs", "seeds"), [("auto", None, 1), ("paper", 2, 3)])
+def test_retail_is_as_accurate_as_on_one_machine(preset, epochs, seeds, two, four, shared_data):
+    """After its second epoch `paper` moves by up to 0.01 with the seed. The benchmark runs enough seeds for that."""
 
     def score(cluster):
-        options = {"label": "label", "preset": preset, "cluster": cluster, "threads": 1}
+        options = {"label": "label", "preset": preset, "epochs": epochs, "cluster": cluster, "threads": 1}
         models = (wd.train(shared_data / "retail/train.parquet", seed=seed, **options) for seed in range(seeds))
         return np.mean([model.evaluate(shared_data / "retail/test.parquet")["auc"] for model in models])
 
