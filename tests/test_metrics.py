@@ -1,4 +1,3 @@
-import math
 import tracemalloc
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from widedeep import metrics
-from widedeep.metrics import Evaluation, auc, log_loss
+from widedeep.metrics import Evaluation, auc, row_log_losses
 
 
 def binary_rows(seed, rows=400, levels=20, groups=15, columns=1):
@@ -39,7 +38,6 @@ def test_binary_measures_match_scikit_learn(seed, levels):
     }
     assert evaluate("binary", arrays).result() == pytest.approx(expected, rel=1e-5)
     assert auc(labels, scores) == pytest.approx(reference.roc_auc_score(labels, scores))
-    assert log_loss(labels, scores, weights) == pytest.approx(expected["logloss"], rel=1e-5)
 
 
 @pytest.mark.parametrize("held_rows", [10**6, 50])
@@ -123,7 +121,7 @@ def test_a_nan_score_is_never_averaged_away(monkeypatch, exact_rows):
 
 
 def test_certain_mistakes_have_a_finite_loss():
-    assert math.isfinite(log_loss([1, 0], np.float32([0, 1])))
+    assert np.isfinite(row_log_losses(np.array([1, 0]), np.float32([0, 1]))).all()
 
 
 @pytest.mark.parametrize("limit", [10**6, 150])

@@ -137,3 +137,11 @@ def test_a_description_that_could_not_be_loaded_is_not_saved(tmp_path):
     with pytest.raises(msgspec.ValidationError):
         store.write(tmp_path / "model.wd", Description("a", float("nan")), {})
     assert not list(tmp_path.iterdir())
+
+
+def test_reading_a_deferred_tensor_leaves_the_position_that_forked_processes_share(tmp_path):
+    store.write(tmp_path / "m.wd", DESCRIPTION, TENSORS)
+    rest = store.File(tmp_path / "m.wd", deferred=lambda _: True).rest
+    position = rest.file.raw.seek(3)
+    np.testing.assert_array_equal(rest["keys"], TENSORS["keys"])
+    assert rest.file.raw.tell() == position

@@ -79,4 +79,5 @@ def load(path: PathName, *, threads: int | None = None, precision: Precision = "
         return model.restore(file, threads, precision)
     from widedeep.recommend import recommender
 
+    parse_options({"precision": precision})
     return recommender.restore(file, threads)

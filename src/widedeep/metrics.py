@@ -41,12 +41,6 @@ def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
     return _area(np.add.reduceat(positives, ties), np.add.reduceat(weights - positives, ties))
 
 
-def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The mean of -log(the probability given to the label). Scores are P(1), or a column for each class."""
-    labels, scores, weights = _labelled(labels, scores, weights)
-    return _ratio((weights * row_log_losses(labels, scores)).sum(), weights.sum(dtype=np.float64))
-
-
 class Evaluation:
     """The measures of one task. `names` are the label columns' names (for multiclass they are not used)."""
 

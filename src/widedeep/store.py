@@ -9,6 +9,7 @@ import mmap
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import threading
 import weakref
@@ -173,22 +174,22 @@ class _OnDisk(Mapping[str, NDArray]):
         self, entries: Mapping[str, _Entry], deferred: Callable[[str], bool], checksum: xxh3_128
     ) -> dict[str, NDArray]:
         """Hash every tensor, and return those that are not deferred."""
-        tensors, scratch = {}, np.empty(_PIECE_BYTES, np.uint8)
+        tensors, scratch, first = {}, np.empty(_PIECE_BYTES, np.uint8), self.file.tell()
         for name, entry in entries.items():
+            place = first + entry.data_offsets[0]
             if deferred(name):
-                place, before = self.file.tell(), checksum.copy()
+                before = checksum.copy()
                 for start in range(0, entry.size, _PIECE_BYTES):
-                    self._fill(scratch[: entry.size - start], checksum)
+                    self._fill(place + start, scratch[: entry.size - start], checksum)
                 self._places[name] = entry, place, before, checksum.digest()
             else:
-                tensors[name] = self._read(entry, checksum)
+                tensors[name] = self._read(place, entry, checksum)
         return tensors
 
     def __getitem__(self, name: str) -> NDArray:
         entry, place, before, after = self._places[name]
-        with self._lock, _naming_faults(self._path):
-            self.file.seek(place)
-            tensor = self._read(entry, checksum := before.copy())
+        with _naming_faults(self._path):
+            tensor = self._read(place, entry, checksum := before.copy())
         if checksum.digest() != after:
             raise WideDeepError(f"{self._path} was overwritten after this model was loaded. Load it again.")
         return tensor
@@ -202,15 +203,22 @@ class _OnDisk(Mapping[str, NDArray]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def _read(self, entry: _Entry, checksum: xxh3_128) -> NDArray:
+    def _read(self, place: int, entry: _Entry, checksum: xxh3_128) -> NDArray:
         stored = aligned_zeros(entry.size, dtype=np.uint8)
         for start in range(0, entry.size, _PIECE_BYTES):
-            self._fill(stored[start : start + _PIECE_BYTES], checksum)
+            self._fill(place + start, stored[start : start + _PIECE_BYTES], checksum)
         return entry.view(stored)
 
-    def _fill(self, piece: NDArray[np.uint8], checksum: xxh3_128) -> None:
+    def _fill(self, place: int, piece: NDArray[np.uint8], checksum: xxh3_128) -> None:
         """A file that has been cut short fills too little, and then fails the checksum."""
-        checksum.update(piece[: self.file.readinto(piece.data)].data)
+        checksum.update(piece[: self._read_at(place, piece)].data)
+
+    def _read_at(self, place: int, piece: NDArray[np.uint8]) -> int:
+        if sys.platform != "win32":
+            return os.preadv(self.file.fileno(), [piece.data], place)  # forked processes share the file's position
+        with self._lock:
+            self.file.seek(place)
+            return self.file.readinto(piece.data)
 
 
 @contextmanager

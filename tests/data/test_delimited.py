@@ -209,12 +209,14 @@ def test_a_ragged_file_does_not_pass_as_one_column(read):
         read("Start\n" + BODY.replace(",", "\t") + "End\n", ["c0"])
 
 
-@pytest.mark.parametrize("last", ["Total,,2\n", ',"Grand total",2\n\n', "SUM:,,2.0"])
+@pytest.mark.parametrize("last", ["Total,,2\n", ',"Grand total",2\n\n', "SUM:,,2.0", 'Total,,"1,200"'])
 def test_a_last_row_of_totals_is_refused(read, last):
     with pytest.raises(WideDeepError, match=r"last row of .*t\.csv holds totals"):
         read(CLEAN + last)
 
 
-@pytest.mark.parametrize("body", [BODY + "Total,Bath,1\n", "Total,,0\n" + BODY + "Total,,1\n", "Total,,1\n"])
+@pytest.mark.parametrize(
+    "body", [BODY + "Total,Bath,1\n", BODY + "Total,31,1\n", "Total,,0\n" + BODY + "Total,,1\n", "Total,,1\n"]
+)
 def test_total_can_be_a_value(read, body):
     assert read("id,city,label\n" + body, NAMES)["id"][-1] == "Total"

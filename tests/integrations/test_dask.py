@@ -255,7 +255,7 @@ def test_workers_killed_between_legs_cost_nothing(victims, two, save, monkeypatc
     def teach_then_kill(self, course, state, *rest):
         loss = teach(self, course, state, *rest)
         if state.position.legs == 1 and not killed:
-            (holders,) = two.who_has(self._states[course, 2]).values()
+            (holders,) = two.who_has(self._held[course, 2]).values()
             killed.extend(two.run(os.getpid, workers=list(holders) if victims == 1 else None).values())
             for process in killed:
                 os.kill(process, signal.SIGKILL)

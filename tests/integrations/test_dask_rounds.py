@@ -48,4 +48,7 @@ def test_adagrad_s_layers_speed_up_to_the_count_of_workers():
     rates = [worker_rules(Rules(layer_rate=0.02), 4, steps).layer_rate for steps in (0, 50, 150, 10_000)]
     assert rates == pytest.approx([0.02, 0.04, 0.08, 0.08])
     assert worker_rules(Rules(), 1, 10_000) == Rules()
-    assert worker_rules(Rules(adam=True), 4, 10_000) == Rules(adam=True)
+
+
+def test_adam_s_speed_up_by_its_root():
+    assert [worker_rules(Rules(adam=True, layer_rate=1), count, 0).layer_rate for count in (1, 4, 128)] == [1, 2, 4]

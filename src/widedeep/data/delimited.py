@@ -22,6 +22,7 @@ from widedeep.errors import WideDeepError
 
 QUOTE, LINE_FEED, SPACE, TAB = b'"\n \t'
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_ROWS_COMPARED = 1000
 Parsed = tuple[pl.DataFrame, int, int]  # the rows, and the bytes and lines that they took
 
 
@@ -65,12 +66,21 @@ def _read(path: Path, encoding: str, layout: Layout, columns: list[str]) -> Iter
 
 
 def _ends_in_totals(block: bytes, separator: str) -> bool:
-    """Whether the last row is a spreadsheet's sums: a word such as Total, which no row above has, and numbers."""
-    above, _, last = block.rstrip().rpartition(b"\n")
-    cells = filter(None, map(str.strip, next(csv.reader([last.decode()], delimiter=separator))))
-    word, sums = next(cells, ""), list(cells)
-    is_shaped = bool(_TOTAL.fullmatch(word) and sums and all(map(NUMBER.fullmatch, sums)))
-    return is_shaped and above.count(b"\n") > 1 and word.encode() not in above
+    """Whether the last row is a spreadsheet's sums: a word such as Total, and numbers that mostly top those above."""
+    *above, last = block.rstrip().rsplit(b"\n", _ROWS_COMPARED)
+    rows = (next(csv.reader([line.decode()], delimiter=separator), []) for line in (last, *above[1:]))
+    cells = {place: cell.strip() for place, cell in enumerate(next(rows)) if cell.strip()}
+    if not cells or not _TOTAL.fullmatch(cells.pop(min(cells))) or not all(map(NUMBER.fullmatch, cells.values())):
+        return False
+    others = [row for row in rows if len(row) > max(cells, default=0)]
+    tops = [all(_whole_part(row[place]) < _whole_part(cell) for row in others) for place, cell in cells.items()]
+    return len(others) > 1 and 2 * sum(tops) > len(tops)
+
+
+def _whole_part(cell: str) -> float:
+    """A number's size, whichever marks it is written with: three digits after one are taken for thousands."""
+    digits = re.match(r"[\s+-]*([1-9]\d*(?:[.,]\d{3}\b)*)", cell)
+    return float(re.sub(r"\D", "", digits[1])) if digits else 0
 
 
 def _parse_regular(block: bytes, layout: Layout, fields: list[int]) -> Parsed | None:

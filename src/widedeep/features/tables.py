@@ -32,6 +32,12 @@ class Tables:
         """ids[row, first_column + i] = the id of wanted[i, row] in tables[i]."""
         _look_up(self._slots, self.keys, self.starts, wanted, tables, ids, first_column)
 
+    def places(self, wanted: Keys, table: int = 0) -> Ids:
+        """The id of each wanted key in one table, or 0."""
+        ids = np.zeros((len(wanted), 1), np.int32)
+        self.look_up(np.require(wanted, None, ["C", "W"])[None], np.array([table], np.int64), ids, 0)
+        return ids[:, 0]
+
     def look_up_items(self, wanted: Keys, tables: Indices, spans: Indices, items: Ids) -> None:
         """The same for lists: the items of `spans[:, i]` are sought in tables[i]."""
         _look_up_items(self._slots, self.keys, self.starts, wanted, tables, spans, items)

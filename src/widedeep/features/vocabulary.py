@@ -146,7 +146,4 @@ class Census:
 
 def _places(wanted: Keys, keys: Keys) -> Ids:
     """Each wanted key's entry among a vocabulary's `keys`, or 0. NumPy's set operations would sort both."""
-    places = np.zeros((len(wanted), 1), np.int32)
-    if len(wanted):
-        Tables([keys]).look_up(np.require(wanted, None, ["C", "W"])[None], np.zeros(1, np.int64), places, 0)
-    return places[:, 0]
+    return Tables([keys]).places(wanted) if len(wanted) else np.zeros(0, np.int32)

@@ -12,8 +12,6 @@ from widedeep.features.cells import as_text, naming
 from widedeep.features.keys import MISSING, text_keys
 from widedeep.features.tables import Tables
 
-_ONLY_TABLE = np.zeros(1, np.int64)
-
 
 class IdTable:
     """Number 0 is the unknown id, whose name is null. Each id keeps the spelling that it first came in."""
@@ -31,21 +29,16 @@ class IdTable:
         return len(self.keys)
 
     def numbers(self, ids: pl.Series) -> Ids:
-        return self._look_up(keys_of(ids))
+        return self._tables.places(keys_of(ids))
 
     def extended(self, ids: pl.Series) -> "IdTable":
         """This table, and then those of `ids` that it lacks."""
         keys = keys_of(ids)
-        lacking = np.flatnonzero((self._look_up(keys) == 0) & (keys != MISSING))
+        lacking = np.flatnonzero((self._tables.places(keys) == 0) & (keys != MISSING))
         if not len(lacking):
             return self
         firsts = pl.Series(keys[lacking]).arg_unique().to_numpy()
         return IdTable(joined(self.names, ids.gather(lacking[firsts])))
-
-    def _look_up(self, keys: Keys) -> Ids:
-        numbers = np.zeros((len(keys), 1), np.int32)
-        self._tables.look_up(keys[None], _ONLY_TABLE, numbers, 0)
-        return numbers[:, 0]
 
 
 def keys_of(ids: pl.Series) -> Keys:

@@ -83,7 +83,7 @@ class Inheritance:
             members[1:] = vocabulary.names[1:].to_numpy().reshape(-1, len(cross.features))
             for place, name in enumerate(cross.features):
                 member_table = old.encoding.members[name][2]
-                members[:, place] = _ids_in(encoder, member_table, old.tables[member_table])[members[:, place]]
+                members[:, place] = encoder.tables.places(old.tables[member_table], member_table)[members[:, place]]
             seeds.append(vocabulary._replace(names=pl.Series(members)).take(np.flatnonzero(members.all(1))))
         census.inherit(seeds, self._waiting(tables))
 
@@ -137,7 +137,8 @@ class Inheritance:
         pairs = zip(getattr(layout, part), getattr(self.model.description.layout, part), strict=True)
         for new, old in {new.row: (new, old) for new, old in pairs}.values():
             table = new.slot.table
-            ids = _ids_in(encoder, table, self.model.encoder.tables[table]) if table >= 0 else np.zeros(1, np.int32)
+            keys = self.model.encoder.tables
+            ids = encoder.tables.places(keys[table], table) if table >= 0 else np.zeros(1, np.int32)
             kept = np.append(0, np.flatnonzero(ids))
             yield new, new.row + ids[kept], old.row + kept
 
@@ -148,9 +149,3 @@ class Inheritance:
         return [
             Waiting(self._stored(f"waiting/{t}/keys"), self.fade * self._stored(f"waiting/{t}/counts")) for t in tables
         ]
-
-
-def _ids_in(encoder: Encoder, table: int, keys: np.ndarray) -> np.ndarray:
-    ids = np.zeros((len(keys), 1), np.int32)
-    encoder.tables.look_up(keys[None], np.array([table], np.int64), ids, 0)
-    return ids[:, 0]

@@ -1,9 +1,12 @@
 """How long workers learn between merges, and how fast."""
 
+import math
+
 from widedeep.network.optimisers import Rules
 
 FEWEST_STEPS, MOST_STEPS = 2, 1024
-_GROWTH, _YOUTH, _ROUNDS_AN_EPOCH, _WARM_UP = 0.2, 4000, 64, 50
+_GROWTH, _YOUTH, _ROUNDS_AN_EPOCH = 0.2, 4000, 64
+_WARM_UP, _MOST_WORKERS_TRIED = 50, 16
 
 
 def round_steps(steps: int, epoch: int) -> int:
@@ -20,8 +23,10 @@ def round_steps(steps: int, epoch: int) -> int:
 
 
 def worker_rules(rules: Rules, workers: int, steps: int) -> Rules:
-    """Averaging leaves AdaGrad's layers one step for every `workers` batches, so each step must be that much longer.
+    """Averaging leaves the layers one step for every `workers` batches, so each step must be longer.
 
-    The factor rises slowly enough that no later step is longer than one machine's at the end of the warm-up.
+    AdaGrad's factor rises slowly enough that no later step is longer than one machine's at the end of the warm-up.
+    Adam's steps do not shrink, so it takes the square root, as for a larger batch, up to the most that was measured.
     """
-    return rules if rules.adam else rules._replace(layer_rate=rules.layer_rate * min(workers, 1 + steps / _WARM_UP))
+    factor = math.sqrt(min(workers, _MOST_WORKERS_TRIED)) if rules.adam else min(workers, 1 + steps / _WARM_UP)
+    return rules._replace(layer_rate=factor * rules.layer_rate)

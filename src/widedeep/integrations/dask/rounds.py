@@ -18,6 +18,9 @@ from widedeep.training.engine import LocalEngine
 from widedeep.training.recipe import Recipe, with_options
 from widedeep.training.state import State
 
+_LEGS_HELD = 4
+"""The driver sends out its state again after this many legs, which bounds what a worker's death makes Dask repeat."""
+
 _Share = list[tuple[Future, int, int, int]]
 """One worker's rows in one round: blocks, each with its place in the course, and where the rows start and stop."""
 
@@ -50,28 +53,27 @@ class _Learner:
 
 
 class Rounds:
-    """A `training.site.Teacher`. Each worker keeps its own copy of the state, so only changes travel in a leg."""
+    """A `training.site.Teacher`. Each worker keeps its own copy of the state, so mostly changes travel."""
 
     def __init__(self, crew: Crew, layout: Layout, recipe: Recipe, options: Options) -> None:
         self._crew, self._batch_size = crew, recipe.batch_size
         self._learner = crew.share(_Learner(layout, recipe, options, crew.size))
         self._tutor: tuple[Course, int, Future] | None = None
-        self._states: dict[tuple[Course, int], Future] = {}  # at the start of the latest legs, on the workers
+        self._held: dict[tuple[Course, int], Future] = {}  # the state at the start of the next leg, on a worker
 
     def __call__(self, course: Course, state: State, rules: Rules, advance: Callable[[int], None]) -> float:
         self._crew.reseat()
         leg = state.position.legs
-        first = self._states.get((course, leg)) or self._crew.share(
+        first = self._held.pop((course, leg), None) or self._crew.share(
             State(state.weights._replace(statistics=state.weights.statistics[:0]), state.moments)
         )
-        self._states = {(course, leg): first}
         last, rounds = self._submit(course, state, rules, first)
         loss = 0.0
         for rows, losses in rounds:
             loss += sum(self._crew.gather(losses))
             advance(rows)
         state.copy_from(last.result().arrays())
-        self._states[course, leg + 1] = last  # only one worker has it yet, so `first` stays to recompute it from
+        self._held = {(course, leg + 1): last} if (leg + 1) % _LEGS_HELD else {}
         return loss
 
     def _submit(
