@@ -4,7 +4,6 @@ import numpy as np
 import reference
 from numba import njit
 
-from widedeep.network.lookups import new_row_sums
 from widedeep.network.optimisers import Rules, new_moments, step_embeddings, step_layers, step_wide
 from widedeep.network.weights import Weights
 
@@ -55,19 +54,18 @@ ADAGRAD = [
 
 
 @njit
-def step_all(weights, moments, totals, gradients, rarity, rules):
-    step_wide(weights.wide, moments.ftrl, totals, 0, rules)
-    step_embeddings(weights.embeddings, moments.embedding_squares, rarity, totals, 0, rules)
+def step_all(weights, moments, touches, gradients, rarity, rules):
+    step_wide(weights.wide, moments.ftrl, touches, 1, gradients, rules)
+    step_embeddings(weights.embeddings, moments.embedding_squares, rarity, touches, 1, gradients, rules)
     step_layers(weights.layers, moments, gradients, 1, 0, 16, 0, rules)
 
 
 def test_the_kernels_match_tensorflow():
     weights = Weights(*(np.zeros(shape, np.float32) for shape in ((1, 5), (1, 5), 16, (0, 0))))
-    moments, totals, gradients = new_moments(weights), new_row_sums(1, 1, 1, 5), np.zeros((1, 16), np.float32)
-    totals.sizes[0, 0] = 1
+    moments, touches, gradients = new_moments(weights), np.zeros((3, 64), np.int32), np.zeros((1, 16), np.float32)
     for gradient, ftrl, adagrad in zip(GRADIENTS, FTRL, ADAGRAD, strict=True):
-        totals.sums[0, 0] = gradients[0, :5] = gradient
-        step_all(weights, moments, totals, gradients, np.zeros(0, np.float32), RULES)
+        gradients[0, :5] = gradient
+        step_all(weights, moments, touches, gradients, np.zeros(0, np.float32), RULES)
         np.testing.assert_allclose(weights.wide[0], ftrl, atol=1e-6)
         np.testing.assert_array_equal(weights.wide[0] == 0, np.array(ftrl) == 0)
         np.testing.assert_allclose([weights.embeddings[0], weights.layers[:5]], [adagrad] * 2, atol=1e-6)

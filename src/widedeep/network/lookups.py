@@ -21,24 +21,24 @@ _LAST_STAMP = 1 << 30
 
 
 class RowSums(NamedTuple):
-    """Gradients summed by table row. Each lane has two sets: what its rows touched, and the rows that it updates.
+    """Gradients summed by table row. Each lane has a set of the rows that it touched.
 
     A row's stamp is its place in the set, plus a floor that rises with each step. So no step has to clear the stamps.
     """
 
-    stamps: Ids  # [lanes + 1, table rows]. The second sets share the last, since no two hold the same row.
-    rows: Ids  # [2 * lanes, room]: the table row at each place
-    sums: Floats  # [2 * lanes, room, width]
-    sizes: Indices  # [2 * lanes, 16]: places in use, and the floor
+    stamps: Ids  # [lanes, table rows]
+    rows: Ids  # [lanes, room]: the table row at each place
+    sums: Floats  # [lanes, room, width]
+    sizes: Indices  # [lanes, 16]: places in use; the floor; and the places in use before `collect`
 
 
 def new_row_sums(lanes: int, touches: int, table_rows: int, width: int) -> RowSums:
     room = padded(min(touches, table_rows) + LOOK_AHEAD)
     totals = RowSums(
-        aligned_zeros(lanes + 1, padded(table_rows), dtype=np.int32),
-        aligned_zeros(2 * lanes, room, dtype=np.int32),
-        aligned_zeros(2 * lanes, room, width),
-        aligned_zeros(2 * lanes, 16, dtype=np.int64),
+        aligned_zeros(lanes, padded(table_rows), dtype=np.int32),
+        aligned_zeros(lanes, room, dtype=np.int32),
+        aligned_zeros(lanes, room, width),
+        aligned_zeros(lanes, 16, dtype=np.int64),
     )
     totals.sizes[:, 1] = 1
     return totals
@@ -132,20 +132,20 @@ def gather(table: Floats, touches: Ids, scales: Floats, count: int, out: Floats)
 
 
 @inline
-def clear(totals: RowSums, which: int) -> None:
-    totals.sizes[which, 1] += totals.sizes[which, 0]
-    totals.sizes[which, 0] = 0
+def clear(totals: RowSums, lane: int) -> None:
+    totals.sizes[lane, 1] += totals.sizes[lane, 0]
+    totals.sizes[lane, 0] = totals.sizes[lane, 2] = 0
 
 
 @routine
-def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: int, source: Floats, step: int) -> None:
+def scatter(totals: RowSums, lane: int, touches: Ids, scales: Floats, count: int, source: Floats, step: int) -> None:
     """Add each touch's share of `source`, in which its place counts in this step, to the sum for its table row.
 
     The touches' entries are used up: they become places among the sums.
     """
-    stamps, rows, sums = totals.stamps[min(which, len(totals.stamps) - 1)], totals.rows[which], totals.sums[which]
+    stamps, rows, sums = totals.stamps[lane], totals.rows[lane], totals.sums[lane]
     entries, width = touches[ENTRY], sums.shape[1]
-    size, floor = totals.sizes[which, 0], totals.sizes[which, 1]
+    size, floor = totals.sizes[lane, 0], totals.sizes[lane, 1]
     for touch in range(count):
         prefetch(stamps, entries[touch + LOOK_AHEAD])
         row = uint32(entries[touch])
@@ -155,28 +155,32 @@ def scatter(totals: RowSums, which: int, touches: Ids, scales: Floats, count: in
         place += new & size - place
         stamps[row], rows[uint64(size)], entries[touch] = floor + place, row, place
         size -= new
-    for fresh in range(totals.sizes[which, 0] * width, size * width, LANES):  # the last may spill into spare room
+    for fresh in range(totals.sizes[lane, 0] * width, size * width, LANES):  # the last may spill into spare room
         store(sums, (0, fresh), 0.0)
-    totals.sizes[which, 0] = size
+    totals.sizes[lane, 0] = size
     _add_rows(sums, entries, width, source, touches[PLACE], step, scales, count, width)
 
 
-@routine
-def collect(totals: RowSums, lane: int, lanes: int, active: int, touches: Ids, scales: Floats) -> int:
-    """Sum what the `active` lanes hold for the table rows that `lane` owns, and return which set has the result.
+@inline
+def hand_over(totals: RowSums, lane: int) -> None:
+    """Say how much of its set the lane has filled, before `collect` makes it grow."""
+    totals.sizes[lane, 2] = totals.sizes[lane, 0]
 
-    Rows are owned in runs of 16, so that no two lanes write to one cache line.
+
+@routine
+def collect(totals: RowSums, lane: int, touches: Ids, scales: Floats) -> int:
+    """Add to a lane's set what the others hold for the table rows that it owns. List those rows, and return how many.
+
+    Rows are owned in runs of 16, so that no two lanes write to one cache line of a table. While a lane adds to the
+    rows that it owns, the others read the rest of its set.
     """
-    if lanes == 1:
-        return 0
-    clear(totals, lanes + lane)
-    entries, places = touches[ENTRY], touches[PLACE]
-    for source in range(active):
-        rows, sums, count = totals.rows[source], totals.sums[source], uint64(0)
-        for place in range(totals.sizes[source, 0]):
-            entries[count], places[count] = rows[place], place
-            count += uint64(np.int64(uint32((rows[place] >> 4) * 0x9E3779B1)) * lanes >> 32 == lane)
-        for touch in range(count):
-            scales[touch] = 1.0
-        scatter(totals, lanes + lane, touches, scales, np.int64(count), sums, sums.shape[1])
-    return lanes + lane
+    entries, places, lanes, count = touches[ENTRY], touches[PLACE], len(totals.rows), 0
+    for turn in range(1, lanes + 1):
+        source = (lane + turn) % lanes  # its own set comes last
+        rows, sums, count = totals.rows[source], totals.sums[source], 0
+        for place in range(totals.sizes[source, 0 if source == lane else 2]):
+            entries[uint64(count)], places[uint64(count)], scales[uint64(count)] = rows[place], place, 1.0
+            count += np.int64(uint32((rows[place] >> 4) * 0x9E3779B1)) * lanes >> 32 == lane
+        if source != lane:
+            scatter(totals, lane, touches, scales, count, sums, sums.shape[1])
+    return count

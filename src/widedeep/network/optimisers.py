@@ -1,17 +1,21 @@
-"""The update rules. Each takes a weight's gradient, summed over the batch, and steps once."""
+"""The update rules. Each takes a weight's gradient, summed over the batch, and steps once.
+
+A table's rules take `count` touches: each row to step, and the place of its gradient.
+"""
 
 import math
 from typing import NamedTuple
 
 from numba import float32, uint32
 
-from widedeep.batch import Floats
+from widedeep.batch import Floats, Ids
 from widedeep.kernels.jit import inline, routine
 from widedeep.kernels.keytable import AHEAD
 from widedeep.kernels.memory import aligned_zeros
 from widedeep.kernels.vector import LANES, at_least, load, sqrt, store
-from widedeep.network.lookups import RowSums, prefetch_row
+from widedeep.network.lookups import prefetch_row
 from widedeep.network.weights import Weights
+from widedeep.network.wiring import ENTRY, PLACE
 
 
 class Rules(NamedTuple):
@@ -49,16 +53,16 @@ def new_moments(weights: Weights) -> Moments:
 
 
 @routine
-def step_wide(wide: Floats, state: Floats, totals: RowSums, which: int, rules: Rules) -> None:
+def step_wide(wide: Floats, state: Floats, touches: Ids, count: int, gradients: Floats, rules: Rules) -> None:
     """FTRL-Proximal (McMahan et al. 2013, algorithm 1), in TensorFlow's form. L1 makes weak weights exactly zero."""
-    rows, gradients, count = totals.rows[which], totals.sums[which], totals.sizes[which, 0]
+    rows, places = touches[ENTRY], touches[PLACE]
     start, per_rate = float32(rules.wide_start), float32(1 / rules.wide_rate)
     l1, l2 = float32(rules.l1), float32(2 * rules.l2)
-    for place in range(count):
-        upcoming = rows[place + AHEAD]
+    for touch in range(count):
+        upcoming = rows[touch + AHEAD]
         prefetch_row(wide, upcoming)
         prefetch_row(state, upcoming)
-        row = uint32(rows[place])
+        row, place = uint32(rows[touch]), uint32(places[touch])
         for output in range(wide.shape[1]):
             gradient, z, n = gradients[place, output], state[row, 2 * output], state[row, 2 * output + 1]
             root = math.sqrt(start + n + gradient * gradient)
@@ -75,15 +79,18 @@ def adagrad(weight: float, squares: float, gradient: float, rate: float, start: 
 
 
 @routine
-def step_embeddings(table: Floats, squares: Floats, rarity: Floats, totals: RowSums, which: int, rules: Rules) -> None:
+def step_embeddings(
+    table: Floats, squares: Floats, rarity: Floats, touches: Ids, count: int, gradients: Floats, rules: Rules
+) -> None:
     """AdaGrad on the rows that the batch touched. Shrinking them here is weight decay without walking the table."""
-    rows, gradients, count = totals.rows[which], totals.sums[which], totals.sizes[which, 0]
+    rows, places = touches[ENTRY], touches[PLACE]
     rate, start, dim = float32(rules.embedding_rate), float32(rules.embedding_start), table.shape[1]
-    for place in range(count):
-        upcoming = rows[place + AHEAD]
+    for touch in range(count):
+        upcoming = rows[touch + AHEAD]
         prefetch_row(table, upcoming)
         prefetch_row(squares, upcoming)
-        row = uint32(rows[place])
+        prefetch_row(gradients, places[touch + AHEAD])
+        row, place = uint32(rows[touch]), uint32(places[touch])
         kept = float32(1.0) - float32(rules.shrink) * rarity[row] if len(rarity) else float32(1.0)
         for column in range(0, dim, LANES):
             at, left = (row, column), dim - column

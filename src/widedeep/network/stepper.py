@@ -18,7 +18,7 @@ from widedeep.kernels.vector import LANES, prefetch
 from widedeep.network.backward import Gradients, run_backward, transpose_band
 from widedeep.network.forward import layer_sizes, pack_band, read_inputs, run_layers, whole_steps
 from widedeep.network.layout import Layout
-from widedeep.network.lookups import EMBEDDINGS, WIDE, clear, collect, new_row_sums, rewind, scatter
+from widedeep.network.lookups import EMBEDDINGS, WIDE, clear, collect, hand_over, new_row_sums, rewind, scatter
 from widedeep.network.losses import LOSSES, differentiate
 from widedeep.network.optimisers import Moments, Rules, step_embeddings, step_layers, step_wide
 from widedeep.network.weights import Weights
@@ -160,6 +160,7 @@ def _train(
                         touches, scales = work.touches[lane, table], work.scales[lane, table]
                         source = logits if table == WIDE else work.sums[lane]
                         scatter(totals[table], lane, touches, scales, work.touched[lane, table], source, np.int64(1))
+                        hand_over(totals[table], lane)
             else:
                 for layer in range(len(wiring.layers)):
                     depth, units, start, _ = layer_sizes(wiring.layers, layer)
@@ -183,12 +184,12 @@ def _train(
                         if band < (depth if layer else wiring.learned_width):
                             transpose_band(weights.layers, packed[1], units, start, band, wiring.paired)
                 for table in range(2 if phase else 0):
-                    mine_at = collect(totals[table], lane, lanes, active, work.touches[lane, 0], work.scales[lane, 0])
+                    owned, sums = work.touches[lane, 0], totals[table].sums[lane]
+                    count = collect(totals[table], lane, owned, work.scales[lane, 0])
                     if table == EMBEDDINGS:
-                        step_embeddings(
-                            weights.embeddings, moments.embedding_squares, noise.rarity, totals[table], mine_at, rules
-                        )
+                        squares = moments.embedding_squares
+                        step_embeddings(weights.embeddings, squares, noise.rarity, owned, count, sums, rules)
                     else:
-                        step_wide(weights.wide, moments.ftrl, totals[table], mine_at, rules)
+                        step_wide(weights.wide, moments.ftrl, owned, count, sums, rules)
             finish(board)
         await_phase(board, phase)

@@ -68,7 +68,7 @@ def check_fits(layout: Layout, threads: int) -> None:
     options = {"embeddings": "`embedding_dim`", "layers": "`hidden` or `embedding_dim`"}
     sizes = {name: 4 * copies[name] * math.prod(shape) for name, shape in layout.shapes.items()}
     for name in ("embeddings", "wide"):  # the stepper's stamps
-        sizes[name] += 4 * (threads + 1) * layout.shapes[name][0]
+        sizes[name] += 4 * threads * layout.shapes[name][0]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
     rows = max(layout.shapes["wide"][0], FOLDS * layout.shapes["statistics"][0])
     if sum(sizes.values()) > memory or rows >= 2**31:
