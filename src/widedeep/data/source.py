@@ -59,6 +59,11 @@ class Source:
             except WideDeepError as error:
                 raise WideDeepError(f"In `where`, text goes in 'single quotes'; the rest are names. {error}") from None
 
+    @property
+    def height(self) -> int:
+        """The rows that are known without reading, before `where`: those of tables and Parquet files."""
+        return sum(part.height for part, _ in self._parts)
+
     def require(self, columns: Iterable[str]) -> None:
         """Refuse unless every file has all of these columns."""
         columns = list(columns)
@@ -90,8 +95,7 @@ class Source:
         needed = [*columns, *(self._condition.columns if self._condition else ())]
         self.require(needed)
         types = {name: self._type_of(name) for name in needed}
-        height = sum(part.height for part, _ in self._parts)
-        most = max(min(-(-height // count), _CELLS_A_PIECE // max(len(types), 1)), 1)
+        most = max(min(-(-self.height // count), _CELLS_A_PIECE // max(len(types), 1)), 1)
         pieces = []
         for part, written in self._parts:
             for cut in _cut(part, most):

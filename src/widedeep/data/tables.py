@@ -62,7 +62,11 @@ def open_table(data: Any, expected: Sequence[str]) -> Part:
         frame = _as_polars(data, expected)
     if pl.Object in frame.dtypes:
         frame = frame.with_columns(column_of(each.name, each.to_list()) for each in frame if each.dtype == pl.Object)
-    return Part(NAME, dict(frame.schema), lambda columns: iter([pl.DataFrame({name: frame[name] for name in columns})]))
+
+    def read(columns: list[str], rows: range = range(frame.height)) -> Iterator[pl.DataFrame]:
+        yield pl.DataFrame({name: frame[name] for name in columns}).slice(rows.start, len(rows))
+
+    return Part(NAME, dict(frame.schema), read, height=frame.height)
 
 
 def _open_lazy(query: pl.LazyFrame) -> Part:

@@ -11,6 +11,7 @@ from widedeep.kernels.jit import kernel
 from widedeep.kernels.keytable import look_ahead, seek
 
 _ROWS_A_PASS = 4096  # their ids stay in the cache while one column after another is written
+_CACHED_KEYS = 16_384  # a table this small stays there too, and prefetching only costs
 
 
 class Tables:
@@ -51,7 +52,8 @@ def _look_up(slots: Ids, keys: Keys, starts: Indices, wanted: Keys, tables: Indi
             own_keys = keys[starts[table, 0] : starts[table + 1, 0]]
             own_slots = slots[starts[table, 1] : starts[table + 1, 1]]
             for row in range(begin, min(begin + _ROWS_A_PASS, len(ids))):
-                look_ahead(own_slots, own_keys, sought, row)
+                if len(own_keys) > _CACHED_KEYS:
+                    look_ahead(own_slots, own_keys, sought, row)
                 ids[uint64(row), uint64(first + column)] = own_slots[seek(own_slots, own_keys, sought[uint64(row)])]
 
 

@@ -94,7 +94,7 @@ class Model:
         elif isinstance(data, list) and 0 < len(data) <= _MOST_RECORDS and isinstance(data[0], Mapping) and not reading:
             scores = self.score(self.parser.records(data), self.threads)
         else:
-            frames = open_for(self.open(data, reading), self.parser)
+            frames = open_for(self.open(data, reading), self.parser, threads=self.threads)
             scores = np.concatenate([scores for _, scores in self._score_frames(frames)])
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -130,7 +130,7 @@ class Model:
             raise WideDeepError(f"`keep` names {clashes.pop()!r}, which is the name of the scores. Rename that column.")
         if cluster is not None:
             return import_module("widedeep.integrations.dask").predict_frames(cluster, self, data, keep, reading)
-        scored = self._score_frames(open_for(self.open(data, reading, keep), self.parser, keep))
+        scored = self._score_frames(open_for(self.open(data, reading, keep), self.parser, keep, threads=self.threads))
         return (
             pl.DataFrame([*map(frame.get_column, keep), *map(pl.Series, names, scores.T)]) for frame, scores in scored
         )
@@ -156,7 +156,8 @@ class Model:
             targets = read_targets(frame, self.description.labels, untimed, 0)
             return Scored(scores, targets._replace(labels=self.in_units(targets.labels)), tallies)
 
-        return map_ahead(score, open_for(source, self.parser, untimed.label, target_columns(untimed)), self.threads)
+        frames = open_for(source, self.parser, untimed.label, target_columns(untimed), self.threads)
+        return map_ahead(score, frames, self.threads)
 
     def score(
         self,

@@ -1,5 +1,6 @@
 """Reading for a trained model: just the columns that it needs, and fresh side tables."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from widedeep.features.parser import Parser
 from widedeep.features.side_tables import SideTable
 from widedeep.messages import say
 
-_ROWS, _CELLS = 65_536, 1 << 23
+_FEWEST_ROWS, _ROWS, _CELLS = 8192, 65_536, 1 << 23
 _LEAST_KEPT = 0.01  # of a side table's ids: with fewer, the fresh table is taken to be keyed wrongly
 
 
@@ -38,12 +39,19 @@ def open_like(trained: Options, data: Data, reading: Mapping[str, Any], expected
 
 
 def open_for(
-    source: Source, parser: Parser, needed: Iterable[str] = (), wanted: Iterable[str] = ()
+    source: Source, parser: Parser, needed: Iterable[str] = (), wanted: Iterable[str] = (), threads: int = 1
 ) -> Iterator[pl.DataFrame]:
-    """Frames with the parser's columns, the `needed` ones, and those of `wanted` that the source has."""
+    """Frames with the parser's columns, the `needed` ones, and those of `wanted` that the source has.
+
+    Where the count of rows is known, they are cut so that each of several `threads` gets as many.
+    """
     present = [name for name in (*parser.optional, *wanted) if name in source.columns]
     columns = [*parser.required, *needed, *present] or source.columns[:1]
-    return source.frames(columns, frame_rows(len(columns)))
+    rows = frame_rows(len(columns))
+    if threads > 1 and source.height:
+        frames = threads * math.ceil(source.height / (threads * rows))
+        rows = min(max(math.ceil(source.height / frames), _FEWEST_ROWS), rows)
+    return source.frames(columns, rows)
 
 
 def read_side_table(key: str, source: Source) -> SideTable:
