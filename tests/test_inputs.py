@@ -269,13 +269,15 @@ def test_wild_numbers_and_empty_columns_give_finite_scores(user, log, options):
 
 def test_every_way_to_write_an_empty_list(user, log):
     user.train(log, crosses=[["tags", "app"]])
-    row = log[:1].drop("tags")
+
+    def scores(cell):
+        return user.predict(log.with_columns(tags=cell.new_from_index(0, len(log))))
+
     cells = pl.Series([""]), pl.Series([None]), pl.Series([[]]).cast(pl.List(pl.String)), pl.Series([[]])
-    empty = [
-        user.predict(row.with_columns(tags=cell))[0] for cell in cells[: 3 if isinstance(user, CommandLine) else 4]
-    ]
-    full = [user.predict(row.with_columns(tags=pl.Series([cell])))[0] for cell in ("t0|t1", ["t0", "t1"])]
-    assert np.ptp(empty) == 0 and np.ptp(full) == 0 and full[0] > empty[0]
+    empty = [scores(cell) for cell in cells[: 3 if isinstance(user, CommandLine) else 4]]
+    full = [scores(pl.Series([cell])) for cell in ("t0|t1", ["t0", "t1"])]
+    assert not np.ptp(empty, axis=0).any() and not np.ptp(full, axis=0).any()
+    assert np.mean(full) > np.mean(empty) + 0.05
 
 
 def test_any_spelling_of_a_binary_label_gives_the_same_model(user, log):
