@@ -25,7 +25,7 @@ from widedeep.network.weights import layer_views
 
 BATCH_ROWS = 200_000
 PEER_BATCHES = (256, 1024, 4096)  # ONNX Runtime gets the fastest of these
-ROUNDS = 5
+ROUNDS = 15
 
 
 def training_rows(shape: Shape) -> int:

@@ -37,6 +37,11 @@ def compare(command: Callable[[], Cost], rounds: int, imports: int = 1) -> list:
     return [f"{median(ours):.3f}", f"{median(theirs):.3f}", f"{median(ours) / median(theirs):.2f}x"]
 
 
+def first_demo() -> Cost:
+    with tempfile.TemporaryDirectory() as folder:
+        return widedeep("demo", "-o", Path(folder, "demo"), env={"NUMBA_CACHE_DIR": str(Path(folder, "empty"))})
+
+
 def memory(path: Path) -> list[list]:
     """The store allocates all that is read from the file, so what it still holds shows whether training state is."""
     wd.load(path)  # imports and kernels
@@ -61,7 +66,7 @@ def memory(path: Path) -> list[list]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--rounds", type=int, default=7, help="the first demo runs once")
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder, results = Path(temporary), {}
@@ -75,8 +80,7 @@ def main() -> None:
                 widedeep(*words)  # a warm-up
                 results[part] = compare(partial(widedeep, *words), arguments.rounds)
         if "demo" in arguments.parts:
-            first = partial(widedeep, "demo", "-o", folder / "demo", env={"NUMBA_CACHE_DIR": str(folder / "empty")})
-            results["demo"] = compare(first, rounds=1, imports=4)
+            results["demo"] = compare(first_demo, arguments.rounds, imports=4)
         lines = [[part, *figures, f"{TARGETS[part]}x"] for part, figures in results.items()]
         print(f"Seconds, {'with' if find_spec('scipy') else 'without'} SciPy installed")
         print(*table([["command", "widedeep", "the import", "ratio", "target"], *lines]), sep="\n")

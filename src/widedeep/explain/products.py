@@ -32,4 +32,5 @@ class Matrix:
 def _multiply(left: Floats, strips: Floats, out: Floats) -> None:
     (rows, depth), width = left.shape, out.shape[1]
     operands = (address(left, (0, 0)), depth, 1), (address(strips, (0, 0, 0)), depth * LANES, LANES)
-    matmul((address(out, (0, 0)), width), operands[0], operands[1], rows, depth, width, False, False)
+    no = np.bool_(False)  # a literal would compile `matmul` once more
+    matmul((address(out, (0, 0)), width), operands[0], operands[1], rows, depth, width, no, no)

@@ -174,10 +174,10 @@ def collect(totals: RowSums, lane: int, touches: Ids, scales: Floats) -> int:
     Rows are owned in runs of 16, so that no two lanes write to one cache line of a table. While a lane adds to the
     rows that it owns, the others read the rest of its set.
     """
-    entries, places, lanes, count = touches[ENTRY], touches[PLACE], len(totals.rows), 0
+    entries, places, lanes, count = touches[ENTRY], touches[PLACE], len(totals.rows), np.int64(0)
     for turn in range(1, lanes + 1):
         source = (lane + turn) % lanes  # its own set comes last
-        rows, sums, count = totals.rows[source], totals.sums[source], 0
+        rows, sums, count = totals.rows[source], totals.sums[source], np.int64(0)
         for place in range(totals.sizes[source, 0 if source == lane else 2]):
             entries[uint64(count)], places[uint64(count)], scales[uint64(count)] = rows[place], place, 1.0
             count += np.int64(uint32((rows[place] >> 4) * 0x9E3779B1)) * lanes >> 32 == lane
