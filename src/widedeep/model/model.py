@@ -118,7 +118,7 @@ class Model:
         output, parts = output_to_rank_by(self.description.labels, by), read_request(self.parser, context, candidates)
         scores = np.concatenate([self.score(keyed, self.threads, shared)[:, output] for keyed, shared in parts])
         order = best_first(scores, k)
-        return pl.DataFrame({"index": order, "score": scores[order]})
+        return pl.DataFrame([pl.Series("index", order), pl.Series("score", scores[order])])
 
     def predict_frames(
         self, data: Data, keep: Sequence[str] = (), *, cluster: Any = None, **reading: Any
