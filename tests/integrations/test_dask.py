@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -265,3 +266,13 @@ def test_workers_killed_between_legs_cost_nothing(victims, two, save, monkeypatc
     model = fit(data, cluster=two, epochs=1, preset="paper")
     assert len(killed) == victims
     np.testing.assert_array_equal(model.predict(TEST), whole.predict(TEST))
+
+
+def test_the_guides_example(two, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text()
+    for folder, rows in {"clicks": clicks(4000), "today": TEST.drop("y"), "holdout": TEST}.items():
+        (tmp_path / folder).mkdir()
+        rows.rename({"y": "clicked"}, strict=False).write_parquet(tmp_path / folder / "rows.parquet")
+    names = {"wd": wd, "client": two}
+    exec(guide.split("```python\n")[1].split("```")[0].replace("/data", tmp_path.as_posix()), names)
+    assert auc(names["model"], TEST) > 0.75
