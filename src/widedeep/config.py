@@ -20,6 +20,7 @@ _EXAMPLES = {
     **dict.fromkeys(("crosses", "numeric_crosses", "shared"), 'lists of column names, such as [["a", "b"]]'),
     "lists": 'each column with its separator, such as {"tags": "|"}',
     "list_weights": 'each list with the column of its weights, such as {"history": "minutes"}',
+    "device": "cpu, cuda, or a card such as cuda:1",
     "hidden": "a list of widths, such as [64, 32]",
     **dict.fromkeys(
         ("label", "categorical", "numeric", "text", "ignore", "training_only", "context", "wide", "deep"),

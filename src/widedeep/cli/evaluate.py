@@ -1,5 +1,6 @@
 """`widedeep evaluate`."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -9,6 +10,7 @@ from widedeep.cli.display import show
 from widedeep.cli.flags import AsJson, Cluster, DataFiles, ModelFile, with_flags
 from widedeep.config import Reading
 from widedeep.errors import WideDeepError
+from widedeep.messages import say
 
 
 @with_flags(Reading)
@@ -40,3 +42,18 @@ def evaluate(
     else:
         reading["cluster"] = cluster
     show(loaded.evaluate(list(data), **reading), as_json)
+    if isinstance(loaded, wd.Model) and reading.pop("cluster") is None:
+        _warn_if_learned(loaded, list(data), reading)
+
+
+def _warn_if_learned(model: "wd.Model", data: list[Any], reading: dict[str, Any]) -> None:
+    """Only the first rows are checked, so that a large file is not read twice."""
+    from widedeep.features.targets import target_columns
+    from widedeep.model.assessment import FLATTERING
+    from widedeep.model.reading import open_for
+
+    with suppress(WideDeepError):  # measuring needs no `time`, so one that cannot be read must not fail it
+        columns = target_columns(model.options)
+        first = next(open_for(model.open(data, reading), model.parser, wanted=columns))
+        if (seen := model.share_seen(first)) >= FLATTERING:
+            say(f"The model trained on about {seen:.0%} of the first {len(first):,} rows, so the figures flatter it.")

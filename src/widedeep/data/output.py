@@ -34,12 +34,10 @@ def _check_content(path: Path, content: Content) -> None:
         if (name.with_suffix("") if name.suffix.lower() in PACKED else name).suffix.lower() in _TABLES:
             way_out = "End a model's name in .wd." if content == "model" else "Give it another suffix."
             raise WideDeepError(f"The output {name} is named like a table, and this is not one. {way_out}")
-    if content != "model":
-        with suppress(OSError), path.open("rb") as file:
-            if file.read(8 + len(MODEL_OPENING))[8:] == MODEL_OPENING:
-                raise WideDeepError(
-                    f"The output {path} is a widedeep model, which only a model can replace. Name another file."
-                )
+    if content != "model" and is_model(path):
+        raise WideDeepError(
+            f"The output {path} is a widedeep model, which only a model can replace. Name another file."
+        )
 
 
 @contextmanager
@@ -87,6 +85,12 @@ def _create(temporary: Path, mode: int) -> tuple[int, bool]:
 def _new_file_group(folder: Path) -> int:
     status = folder.stat()
     return status.st_gid if status.st_mode & stat.S_ISGID or sys.platform != "linux" else os.getegid()
+
+
+def is_model(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(8 + len(MODEL_OPENING))[8:] == MODEL_OPENING
+    return False
 
 
 def check_output(path: str | os.PathLike[str], inputs: Iterable[Path], content: Content | None = None) -> None:

@@ -16,6 +16,7 @@ from widedeep.data.delimited import open_delimited
 from widedeep.data.files import find_files, first_bytes, text_blocks
 from widedeep.data.json_lines import open_json_lines
 from widedeep.data.names import respell
+from widedeep.data.output import is_model
 from widedeep.data.part import Part, rows_within
 from widedeep.data.tables import open_parquet, open_table
 from widedeep.data.values import common_type, convert
@@ -163,6 +164,8 @@ def _open_file(path: Path, reading: Reading, expected: Sequence[str]) -> Part:
         return open_parquet(path)
     if magic == b"PK\3\4":
         raise WideDeepError(f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet.")
+    if is_model(path):
+        raise WideDeepError(f"{path} is a model, and not data. To go on training it, give it as `warm_start`.")
     with closing(text_blocks(path, reading.encoding, HEAD_SIZE)) as blocks:
         head = next(blocks, b"").decode()
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}

@@ -77,7 +77,7 @@ class Labels(Struct, frozen=True, omit_defaults=True):
             known = self.classes if self.task == "multiclass" or len(self.columns) == 1 else list(codes)
             shown = first_few(list(map(short_repr, known)), 10)
             raise BadCell(
-                f"holds labels that training never saw: {with_counts(unseen)}. "
+                f"holds labels that training never saw: {with_counts(unseen)}, and perhaps more in other rows. "
                 f"Rewrite each as one of the model's ({shown}), or leave those rows out with `where`."
             )
         keys = text_keys(values)

@@ -9,6 +9,9 @@ from widedeep.features.labels import Labels
 from widedeep.messages import say
 from widedeep.metrics import Evaluation
 
+FLATTERING = 0.02
+"""The share of learned rows from which a measurement comes with a warning."""
+
 
 class Scored(NamedTuple):
     scores: Doubles
@@ -35,6 +38,8 @@ class Assessment:
 
     def result(self) -> dict[str, Any]:
         result: dict[str, Any] = self._evaluation.result()
+        if not self._rows:
+            say("There are no rows to measure on. Check the data, and `where` if you gave it.")
         if unlabelled := self._rows - result["rows"]:
             say(f"{unlabelled:,} of {self._rows:,} rows have no label, and are left out.")
         unknown = {name: self._unknown[name] / max(total, 1) for name, total in self._values.items()}

@@ -167,7 +167,7 @@ class Recommender:
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise WideDeepError(
             "This needs a model trained with a `label`, and this one is a recommender, which only orders items. "
-            "Use `recommend`, with `candidates` to score items of your own, or `evaluate`."
+            "It can `recommend` (with `candidates`, among items of your own), be evaluated and be served."
         )
 
     predict = predict_frames = rank = explain = importance = rules = embeddings = export = to_torch = _refuse

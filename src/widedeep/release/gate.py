@@ -15,6 +15,7 @@ from widedeep.data.source import Data, Source
 from widedeep.errors import WideDeepError
 from widedeep.features.cells import match_columns
 from widedeep.features.keys import MISSING
+from widedeep.messages import verbosity
 from widedeep.metrics import row_log_losses
 from widedeep.model import Model
 from widedeep.release.comparison import (
@@ -82,14 +83,18 @@ def promote(
             raise _Failed(f"A request takes {latency:.3g} ms, and `max_latency` is {margins.max_latency:g}.")
         if old and old.version == fresh.version:
             return Verdict(True, ["This model is already the live one."], [], latency, False, None)
-        if old and data is not None:
-            comparisons = _compare(model, incumbent, data, margins)
+        if data is not None:
+            reading = {name: value for name in Reading.__struct_fields__ if (value := getattr(margins, name))}
+            source = model.open(data, reading)
+            comparisons = _compare(model, incumbent, source, margins) if old else []
         reasons = [_reason(each) for each in comparisons if each.verdict != "pass"]
     except _Failed as failure:
         reasons = [str(failure)]
     if reasons:
         return Verdict(False, reasons, comparisons, latency, False, None)
     reasons = ["It passes the dry run, and " + ("is no worse on any measure." if old else "there is no live model.")]
+    if not old and data is not None:
+        reasons.append(f"It was not measured on `data`, since {live.absolute()} does not exist. Is that the live path?")
     if dry_run:
         return Verdict(True, reasons, comparisons, latency, False, None)
     if (Snapshot.take(live).version if live.exists() else None) != (old.version if old else None):
@@ -115,15 +120,14 @@ def _reason(comparison: Comparison) -> str:
     )
 
 
-def _compare(new: Any, live: Any, data: Data, margins: Margins) -> list[Comparison]:
-    reading = {name: value for name in Reading.__struct_fields__ if (value := getattr(margins, name))}
-    source = new.open(data, reading)
+def _compare(new: Any, live: Any, source: Source, margins: Margins) -> list[Comparison]:
     seen = new.share_seen(source)
     if seen > _MOST_SEEN:
         raise _Failed(f"The new model was trained on about {seen:.0%} of the holdout. Use rows that it has not seen.")
     if isinstance(new, Model):
         return list(_compare_scores(new, live, source, margins))
-    users = new.user_scores(source, _NDCG_AT).join(live.user_scores(source, _NDCG_AT), "user", suffix="_live")
+    with verbosity(False):  # the first reading has made its remarks
+        users = new.user_scores(source, _NDCG_AT).join(live.user_scores(source, _NDCG_AT), "user", suffix="_live")
     _need(users.height, "users")
     gains = users["ndcg"].to_numpy(), users["ndcg_live"].to_numpy()
     return [compare_gains(f"NDCG@{_NDCG_AT}", Sample(np.ones(users.height)), *gains, margins.ndcg_margin)]

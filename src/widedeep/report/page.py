@@ -12,12 +12,12 @@ from widedeep.errors import WideDeepError
 from widedeep.explain.privacy import MIN_ROWS
 from widedeep.explain.wording import counted
 from widedeep.model import Model
+from widedeep.model.assessment import FLATTERING
 from widedeep.report import learned, quality, slices
 from widedeep.report.markup import Html, figure, short, stylesheet, tag
 from widedeep.report.sample import draw_sample
 
 _RULES = 10
-_SEEN = 0.02  # the share of learned rows from which the page warns
 _SLICINGS = (
     ("Quality by segment", "The commonest values, or the quarters, of the most important features.", slices.segments),
     ("Rare and frequent ids", "Rows grouped by their id's count in training.", slices.by_frequency),
@@ -57,7 +57,7 @@ def _sections(model: Model, source: Source) -> Iterator[Html]:
     vocabularies, ranked = model.vocabularies(), spread.features()
     figures = [(name, figure(measured[key])) for key, name in quality.METRICS.items() if key in measured]
     yield learned.heading(model, [*figures, ("rows measured", f"{measured['rows']:,}")])
-    if (seen := model.share_seen(source)) >= _SEEN:
+    if (seen := model.share_seen(source)) >= FLATTERING:
         yield tag(
             "p", f"The model trained on about {seen:.0%} of these rows, so the figures flatter it.", class_="alert"
         )

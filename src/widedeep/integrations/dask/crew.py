@@ -17,6 +17,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, get_worker
 from distributed.client import FutureCancelledError
+from distributed.comm import get_address_host
 from distributed.deploy import Cluster
 
 from widedeep.data.files import find_files
@@ -54,6 +55,8 @@ def _client_of(cluster: Any) -> Client:
     if not (isinstance(cluster, Cluster) or (isinstance(cluster, str) and cluster.strip())):
         raise WideDeepError(f"`cluster` takes a Dask client or a scheduler's address, not {cluster!r}.")
     try:
+        if isinstance(cluster, str):
+            get_address_host(cluster)  # a client left half built by a malformed address holds up the exit
         return Client(cluster, set_as_default=False)
     except (OSError, ValueError) as error:
         raise WideDeepError(
