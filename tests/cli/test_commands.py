@@ -59,6 +59,25 @@ def test_evaluate_agrees_with_scikit_learn(files, capsys):
     assert "20,000" in capsys.readouterr().out
 
 
+def test_evaluate_remarks_on_learned_rows_and_on_none(files, tmp_path, capsys):
+    model, log = files
+    AppStore(users=300, apps=40).log(2000, day=1).write_parquet(tmp_path / "later.parquet")
+    remarks = []
+    for arguments in [log], [str(tmp_path / "later.parquet")], [log, "--where", "hour > 99"]:
+        assert main(["evaluate", model, *arguments]) == 0
+        remarks.append(capsys.readouterr().err)
+    assert "trained on about 100% of the first 20,000 rows" in remarks[0]
+    assert "trained on" not in remarks[1] + remarks[2]
+    assert "no rows to measure on" in remarks[2]
+
+
+def test_a_model_given_as_data_and_an_unknown_device_are_named(files, tmp_path, capsys):
+    model, log = files
+    for arguments, message in ([model], "is a model, and not data"), ([log, "--device", "gpu"], "takes cpu, cuda"):
+        assert main(["train", *arguments, "--label", "label", "-o", str(tmp_path / "new.wd")]) == 2
+        assert message in capsys.readouterr().err
+
+
 def test_inspect_shows_the_crosses(files, capsys):
     assert main(["inspect", files[0], "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["crosses"][0]["columns"] == ["installed", "app"]

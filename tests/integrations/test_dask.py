@@ -201,6 +201,13 @@ def test_what_cannot_be_done_is_named(options, message, two, save):
         wd.train(**{"data": save(clicks()), "cluster": two} | SMALL | options)
 
 
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:abc", "http://127.0.0.1:1"])
+def test_a_malformed_address_starts_no_client(address, save, monkeypatch):
+    monkeypatch.setattr(Client, "__init__", lambda *_, **__: pytest.fail("a half-built client holds up the exit"))
+    with pytest.raises(wd.WideDeepError, match="tcp://HOST:PORT"):
+        fit(save(clicks()), cluster=address)
+
+
 def test_a_cluster_that_cannot_work_is_named(save, monkeypatch):
     data = save(clicks())
     with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):

@@ -92,6 +92,14 @@ def test_with_no_live_model_the_dry_run_decides(models, tmp_path):
     assert promote(models["poor"], tmp_path / "live.wd").replaced
 
 
+def test_a_holdout_with_no_live_model_is_checked_and_said_to_be_unused(models, tmp_path):
+    with pytest.raises(wd.WideDeepError, match=r"absent\.csv"):
+        promote(models["good"], tmp_path / "live.wd", tmp_path / "absent.csv")
+    assert not (tmp_path / "live.wd").exists()
+    verdict = promote(models["good"], tmp_path / "live.wd", HOLDOUT)
+    assert verdict.replaced and "not measured on `data`" in verdict.reasons[1]
+
+
 def test_mistakes_are_errors_and_not_verdicts(models, live):
     for arguments, message in (
         (("absent.wd", live, HOLDOUT), "absent.wd"),
