@@ -1,7 +1,7 @@
 """`widedeep evaluate`."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -11,6 +11,9 @@ from widedeep.cli.flags import AsJson, Cluster, DataFiles, ModelFile, with_flags
 from widedeep.config import Reading
 from widedeep.errors import WideDeepError
 from widedeep.messages import say
+
+if TYPE_CHECKING:
+    from widedeep.data.source import Source
 
 
 @with_flags(Reading)
@@ -36,24 +39,24 @@ def evaluate(
     if not isinstance(loaded, wd.Model):
         if cluster is not None:
             raise WideDeepError(f"{model} is a recommender, which is measured on one machine. Leave --cluster out.")
-        reading |= {"k": 20 if k is None else k, "seen": seen}
+        show(loaded.evaluate(list(data), k=20 if k is None else k, seen=seen, **reading), as_json)
     elif k is not None or seen:
         raise WideDeepError(f"-k and --seen are for a recommender, and {model} predicts a label. Leave them out.")
+    elif cluster is not None:
+        show(loaded.evaluate(list(data), cluster=cluster, **reading), as_json)
     else:
-        reading["cluster"] = cluster
-    show(loaded.evaluate(list(data), **reading), as_json)
-    if isinstance(loaded, wd.Model) and reading.pop("cluster") is None:
-        _warn_if_learned(loaded, list(data), reading)
+        source = loaded.open(list(data), reading)
+        show(loaded.evaluate(source), as_json)
+        _warn_if_learned(loaded, source)
 
 
-def _warn_if_learned(model: "wd.Model", data: list[Any], reading: dict[str, Any]) -> None:
+def _warn_if_learned(model: "wd.Model", source: "Source") -> None:
     """Only the first rows are checked, so that a large file is not read twice."""
     from widedeep.features.targets import target_columns
     from widedeep.model.assessment import FLATTERING
     from widedeep.model.reading import open_for
 
     with suppress(WideDeepError):  # measuring needs no `time`, so one that cannot be read must not fail it
-        columns = target_columns(model.options)
-        first = next(open_for(model.open(data, reading), model.parser, wanted=columns))
+        first = next(open_for(source, model.parser, wanted=target_columns(model.options)))
         if (seen := model.share_seen(first)) >= FLATTERING:
             say(f"The model trained on about {seen:.0%} of the first {len(first):,} rows, so the figures flatter it.")
